@@ -1,0 +1,59 @@
+"""Build and verify calibration sets for Hailo's Dataflow Compiler.
+
+The names in `__all__` are the public interface; every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from calibkit.errors import CalibkitError, FindingsError
+from calibkit.findings import Finding
+from calibkit.results import Report
+from calibkit.version import __version__
+
+if TYPE_CHECKING:
+    from calibkit.builder import build
+    from calibkit.checker import check
+    from calibkit.datasets import load
+    from calibkit.evaluator import evaluate
+    from calibkit.explainer import explain
+    from calibkit.inspector import inspect, presets
+    from calibkit.store.calibration_set import CalibrationSet
+
+__all__ = [
+    "CalibkitError",
+    "CalibrationSet",
+    "Finding",
+    "FindingsError",
+    "Report",
+    "__version__",
+    "build",
+    "check",
+    "evaluate",
+    "explain",
+    "inspect",
+    "load",
+    "presets",
+]
+
+# Imported on first use, so that `import calibkit` and `calibkit --help` load neither numpy nor OpenCV.
+_HOMES = {
+    "CalibrationSet": "store.calibration_set",
+    "build": "builder",
+    "check": "checker",
+    "evaluate": "evaluator",
+    "explain": "explainer",
+    "inspect": "inspector",
+    "load": "datasets",
+    "presets": "inspector",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'calibkit' has no attribute {name!r}")
+        return getattr(import_module(f"calibkit.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,5 @@
+"""`python -m calibkit`."""
+
+from calibkit.cli.main import main
+
+main()

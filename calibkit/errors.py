@@ -1,0 +1,46 @@
+"""The exceptions that calibkit raises."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from calibkit.results import Report
+
+
+class CalibkitError(Exception):
+    """Something could not be done. The message says what was found, what was expected and what to do."""
+
+
+class FindingsError(CalibkitError):
+    """A build met an error finding (or a warning, when strict). `report` holds every finding."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return "\n".join(str(finding) for finding in self.report.findings if finding.severity != "note")
+
+
+class UnreadableError(CalibkitError):
+    """One file or frame cannot be used; a build skips it. The message is the reason."""
+
+
+@contextmanager
+def file_errors(action: str, advice: str = "Check the path and its permissions.") -> Iterator[None]:
+    """Turn an operating-system error into "Cannot `action`: reason. `advice`"."""
+    try:
+        yield
+    except OSError as error:
+        raise CalibkitError(f"Cannot {action}: {error.strerror or error}. {advice}") from error
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into install instructions."""
+    try:
+        yield
+    except ImportError as error:
+        raise CalibkitError(
+            f"{purpose} needs the extra calibkit[{extra}] ({error}). "
+            f"Install it from calibkit's folder with: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,21 @@
+"""Every limit on the size of an input, in one place. docs/reference.md lists them."""
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+IMAGE_PIXELS = 120_000_000
+SAMPLE_SIDE = 8192
+SAMPLE_BYTES = 512 * MIB
+FILE_BYTES = 512 * MIB  # one image file or archive member, unpacked
+HAR_UNPACKED_BYTES = 16 * GIB  # of a compressed HAR, which has to be read through
+GRAPH_BYTES = 64 * MIB  # an HN, alone or in a HAR
+SCRIPT_BYTES = 2 * MIB
+YAML_BYTES = 4 * MIB
+YAML_NODES = 200_000  # with every alias expanded
+CONFIG_BYTES = 4 * MIB  # an NMS config, HAR metadata, a label file
+LIST_BYTES = 256 * MIB  # a list of paths, a manifest, a log
+COCO_BYTES = GIB
+NESTING = 32  # of scripts and YAML
+
+BYTES_IN_FLIGHT = 128 * MIB  # of photos being decoded, and again of samples waiting their turn
+THREADS = 32

@@ -1,0 +1,67 @@
+"""What the public functions return. `to_dict()` is what `--json` prints."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from calibkit.findings import Finding
+
+Shape = tuple[int, ...]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Finding):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Findings, most severe first, and the facts behind them."""
+
+    findings: list[Finding]
+    details: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The further keys of the JSON document."""
+
+    @property
+    def ok(self) -> bool:
+        """True when no finding is an error."""
+        return not self.fails(strict=False)
+
+    def fails(self, *, strict: bool) -> bool:
+        """True on an error finding; when strict, on a warning too."""
+        return any(f.severity == "error" or (strict and f.severity == "warning") for f in self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as JSON types."""
+        named = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "details"}
+        document: dict[str, Any] = _plain({**named, **self.details})
+        return document
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Result):
+    """The verdict on one set. With several inputs, `sample_shape` is a dict keyed by input name."""
+
+    count: int
+    sample_shape: Shape | dict[str, Shape]
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Result):
+    """What a model wants: each of `inputs` has a `name` and the `sample_shape` of its calibration data."""
+
+    inputs: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Result):
+    """How closely an INT8 simulation follows the float model: the mean over `outputs`, in dB."""
+
+    sqnr_db: float
+    outputs: list[dict[str, Any]]
+    layers: list[dict[str, Any]]

@@ -1,0 +1,135 @@
+"""What one input of a network is fed: the plain data that `target` resolves and the other packages follow."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
+Size = tuple[int, int]
+"""Height and width."""
+Box = tuple[int, int, int, int]
+"""Top, left, height and width."""
+
+# Each way of fitting a photo to the network, with its default kernel. preprocess/geometry.py implements them.
+METHODS = {
+    "letterbox": "opencv",
+    "fit": "bilinear",
+    "fit_centre": "bilinear",
+    "fit_height": "bilinear",
+    "stretch": "bilinear",
+    "crop": "bilinear",
+    "central_crop": "bilinear",
+    "square_crop": "bicubic",
+    "crop_or_pad": "bilinear",
+    "fast_depth": "bilinear",
+    "espcn": "bilinear",
+    "affine": "bilinear",
+    "affine_box": "bilinear",
+    "affine_box_udp": "bilinear",
+}
+KERNELS = ("opencv", "bilinear", "bicubic", "bilinear_aa", "bicubic_aa", "pillow_bicubic", "gluon")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a photo is fitted to the network's height and width."""
+
+    method: str
+    kernel: str
+    pad: int = 0
+    centred: bool = True
+    short_side: int | None = None
+
+    @property
+    def letterboxes(self) -> bool:
+        """True if the whole photo is kept and one axis is padded."""
+        return self.method in ("letterbox", "fit", "fit_centre", "fit_height")
+
+    def __str__(self) -> str:
+        if self.letterboxes:
+            return f"{self.method} ({'centred' if self.centred else 'top left'}, pad {self.pad})"
+        return f"{self.method} ({self.kernel}" + (f", short side {self.short_side})" if self.method == "crop" else ")")
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """`(x - mean) / std` for each channel, in 0..255 units."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def is_identity(self) -> bool:
+        return not any(self.mean) and all(std == 1 for std in self.std)
+
+    @property
+    def expects_raw(self) -> bool:
+        """True if the values only make sense for pixels in 0..255."""
+        return max(map(abs, self.mean + self.std)) >= 16
+
+    def flipped(self) -> "Normalization":
+        return Normalization(self.mean[::-1], self.std[::-1])
+
+    def __str__(self) -> str:
+        return f"normalization({list(self.mean)}, {list(self.std)})"
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One input: the network's own shape, and what must be fed for the chip to arrive at it."""
+
+    name: str
+    native_shape: tuple[int, ...]
+    aliases: tuple[str, ...] = ()
+    recipe: Recipe | None = None
+    hailomz_recipe: Recipe | None = None
+    """What `hailomz` applies to a folder of images for this network."""
+    weights_order: str = "rgb"
+    swapped: bool = False
+    """True if the script reverses the channels an odd number of times."""
+    encoding: str = "plain"
+    """`plain`, `yuv`, `yuy2`, `nv12` or `rgbx`."""
+    resized_from: Size | None = None
+    """The size that an on-chip resize starts from."""
+    trained: Normalization | None = None
+    """What the weights expect, where known. This and the next two are in the weights' channel order."""
+    on_chip: Normalization | None = None
+    on_host: Normalization | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Everything that a user may call this input: with or without its scope, or by its ONNX name."""
+        full = (self.name, *self.aliases)
+        return (*full, *(name.rpartition("/")[2] for name in full))
+
+    @property
+    def is_image(self) -> bool:
+        return looks_like_image(self.native_shape)
+
+    @property
+    def size_hw(self) -> Size:
+        return self.native_shape[0], self.native_shape[1]
+
+    @property
+    def fed_order(self) -> str:
+        """The channel order of the samples, before any YUV conversion."""
+        return {"rgb": "bgr", "bgr": "rgb"}.get(self.weights_order, "gray") if self.swapped else self.weights_order
+
+    @property
+    def is_yuv(self) -> bool:
+        return self.encoding in ("yuv", "yuy2", "nv12")
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        if len(self.native_shape) != 3:
+            return self.native_shape
+        height, width = self.resized_from or self.size_hw
+        packed = {"yuy2": (height, width, 2), "nv12": (height // 2, width, 3), "rgbx": (height, width, 4)}
+        return packed.get(self.encoding, (height, width, self.native_shape[2]))
+
+
+def looks_like_image(shape: tuple[int, ...]) -> bool:
+    """True for (H, W, 1) and (H, W, 3); `(1, 1, 80)` and `(784,)` are features."""
+    return len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 1

@@ -1,0 +1,3 @@
+"""The package's version, also read by the build backend."""
+
+__version__ = "0.1.0"
