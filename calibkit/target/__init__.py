@@ -1,0 +1,1 @@
+"""Preset, model and model script, resolved into one `Target`."""
