@@ -44,10 +44,13 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Report(Result):
-    """The verdict on one set. With several inputs, `sample_shape` is a dict keyed by input name."""
+    """The verdict on one set. With several inputs, `sample_shape` is a dict keyed by input name.
+
+    It is None for a folder of images that was checked without a target.
+    """
 
     count: int
-    sample_shape: Shape | dict[str, Shape]
+    sample_shape: Shape | dict[str, Shape] | None
     dtype: str
 
 
@@ -65,3 +68,8 @@ class Evaluation(Result):
     sqnr_db: float
     outputs: list[dict[str, Any]]
     layers: list[dict[str, Any]]
+
+
+def by_input(values: dict[str, Any]) -> Any:
+    """The public form of something that each input has: the value itself if there is one input, else the dict."""
+    return next(iter(values.values())) if len(values) == 1 else values

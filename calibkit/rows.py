@@ -83,7 +83,7 @@ def open_arrays(path: Path) -> dict[str, Rows]:
         elif magic == b"\x89HDF" or path.suffix.lower() in (".h5", ".hdf5"):
             arrays = _h5(path)
         else:
-            arrays = {"": _npy(partial(path.open, "rb"), 0, path.stat().st_size, str(path))}
+            arrays = {"": _npy(lambda: path.open("rb"), 0, path.stat().st_size, str(path))}
     if not arrays:
         raise CalibkitError(f"{path} holds no array of numbers. Save the samples as one (N, H, W, C) array.")
     return arrays
@@ -188,7 +188,9 @@ def _npy(opener: _Opener, offset: int, size: int, name: str, *, compressed: bool
     return Rows(name, shape, dtype, open_rows, sequential=compressed or fortran)
 
 
-def _fortran_reader(read_values: Callable[[int, int], Array], shape: tuple[int, ...], dtype: np.dtype[Any]) -> RowReader:
+def _fortran_reader(
+    read_values: Callable[[int, int], Array], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> RowReader:
     """Each row is scattered over the whole file, so one pass gathers a block of rows."""
     count, values = shape[0], math.prod(shape[1:])
     per_block = max(1, _BLOCK_BYTES // max(1, values * dtype.itemsize))
@@ -219,7 +221,7 @@ def _npz(path: Path) -> dict[str, Rows]:
         with path.open("rb") as file:  # a stored member is read where it lies, past its 30-byte local header
             file.seek(info.header_offset + 26)
             start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-        return _npy(partial(path.open, "rb"), start, min(info.file_size, os.path.getsize(path) - start), name)
+        return _npy(lambda: path.open("rb"), start, min(info.file_size, os.path.getsize(path) - start), name)
 
     with zipfile.ZipFile(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]

@@ -98,6 +98,32 @@ class InputSpec:
     on_chip: Normalization | None = None
     on_host: Normalization | None = None
 
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "InputSpec":
+        """The inverse of `dataclasses.asdict`, after JSON. Raises KeyError, TypeError or ValueError."""
+
+        def recipe(item: Any) -> Recipe | None:
+            if item and (item["method"] not in METHODS or item["kernel"] not in KERNELS):
+                raise ValueError("an unknown recipe")
+            return Recipe(**item) if item else None
+
+        def normalization(item: Any) -> Normalization | None:
+            return Normalization(tuple(map(float, item["mean"])), tuple(map(float, item["std"]))) if item else None
+
+        resized = stored["resized_from"]
+        return cls(
+            str(stored["name"]),
+            tuple(map(int, stored["native_shape"])),
+            tuple(map(str, stored["aliases"])),
+            recipe(stored["recipe"]),
+            recipe(stored["hailomz_recipe"]),
+            str(stored["weights_order"]),
+            bool(stored["swapped"]),
+            str(stored["encoding"]),
+            (int(resized[0]), int(resized[1])) if resized else None,
+            *(normalization(stored[key]) for key in ("trained", "on_chip", "on_host")),
+        )
+
     @property
     def names(self) -> tuple[str, ...]:
         """Everything that a user may call this input: with or without its scope, or by its ONNX name."""

@@ -1,6 +1,12 @@
 """Small pieces of the messages that every package writes."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """A file name must not steer the terminal, or fail to be encoded."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def counted(count: int, noun: str) -> str:

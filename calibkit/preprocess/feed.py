@@ -1,0 +1,84 @@
+"""Between a photo, the sample that is fed, and what the network receives after the chip's own steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from calibkit.preprocess.colour import gray, pack, swap_channels, unpack
+from calibkit.preprocess.geometry import Fitted, Photo, fit
+from calibkit.preprocess.kernels import resize, to_uint8
+from calibkit.spec import Array, InputSpec, Normalization, Recipe
+
+
+def to_picture(photo: Photo, spec: InputSpec, recipe: Recipe) -> Fitted:
+    """An RGB photo, fitted to the network's size: RGB still, or one channel for a gray input."""
+    if spec.weights_order == "gray" and recipe.method != "espcn":
+        photo = photo._replace(pixels=gray(photo.pixels))
+    return fit(photo, spec.size_hw, recipe)
+
+
+def in_fed_order(picture: Array, spec: InputSpec) -> Array:
+    """An RGB picture in the channel order that is fed, or the other way round."""
+    return swap_channels(picture) if spec.fed_order == "bgr" and picture.shape[2] == 3 else picture
+
+
+def to_sample(picture: Array, spec: InputSpec, dtype: np.dtype[Any]) -> Array:
+    """A uint8 picture in fed order to a sample of `spec.sample_shape`."""
+    if spec.resized_from:
+        picture = resize(picture, spec.resized_from, "bilinear")
+    return finish(pack(picture, spec.encoding), spec, dtype)
+
+
+def finish(raw: Array, spec: InputSpec, dtype: np.dtype[Any]) -> Array:
+    """Normalize on the host, if that is where it is done, and convert to `dtype`."""
+    if spec.on_host:
+        raw = normalize(raw, spec.on_host.flipped() if spec.swapped else spec.on_host)
+    return np.ascontiguousarray(to_uint8(raw) if dtype == np.uint8 else raw, dtype)
+
+
+def normalize(values: Array, normalization: Normalization) -> Array:
+    """float32 `(values - mean) / std` along the last axis. The X of RGBX is left as it is."""
+    spare = values.shape[-1] - len(normalization.mean)
+    repeats = values.shape[-2] if values.ndim > 1 else 1  # whole rows at a time are several times faster
+    mean = np.tile(np.array(normalization.mean + (0,) * spare, np.float32), repeats)
+    std = np.tile(np.array(normalization.std + (1,) * spare, np.float32), repeats)
+    rows = values.astype(np.float32, order="C").reshape(-1, mean.size)
+    rows -= mean
+    rows /= std
+    return rows.reshape(values.shape)
+
+
+def to_network_input(sample: Array, spec: InputSpec) -> Array:
+    """What the chip makes of a sample: float32 of `spec.native_shape`, in the weights' order and scale."""
+    values = sample.astype(np.float32)
+    if spec.is_image:
+        values = resize(unpack(values, spec.encoding), spec.size_hw, "bilinear")
+        values = swap_channels(values) if spec.swapped else values
+    return normalize(values, spec.on_chip) if spec.on_chip else values
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Turns samples back into pictures."""
+
+    spec: InputSpec
+    undo: Normalization | None = None
+    """The normalization that the samples have had, in their own channel order."""
+
+    def __call__(self, sample: Array) -> Array:
+        """uint8 RGB, or one gray channel, at the network's size."""
+        if sample.dtype != np.uint8 or self.undo:
+            sample = self._to_pixels(sample)
+        picture = resize(unpack(sample, self.spec.encoding), self.spec.size_hw, "bilinear")
+        return in_fed_order(picture, self.spec)
+
+    def _to_pixels(self, sample: Array) -> Array:
+        values: Array = np.ascontiguousarray(sample, np.float32)
+        if self.undo:
+            channels = values.shape[2]
+            scales, offsets = np.resize(self.undo.std, channels), np.resize(self.undo.mean, channels)
+            values = cv2.transform(values, np.column_stack([np.diag(scales), offsets]))
+        flat = values.reshape(sample.shape[0], -1)
+        return cv2.convertScaleAbs(cv2.threshold(flat, 0, 0, cv2.THRESH_TOZERO)[1]).reshape(sample.shape)

@@ -1,0 +1,189 @@
+"""The recipes that fit a photo to a network's size.
+
+Sizes are computed in float32 wherever the Model Zoo does so, because that often leaves a side one pixel short.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from calibkit.preprocess.colour import luma
+from calibkit.preprocess.kernels import resize, to_uint8
+from calibkit.spec import Array, Box, Recipe, Size
+
+f32 = np.float32
+_FAST_DEPTH_SIZE, _FAST_DEPTH_MARGIN = (250, 332), (11, 14)
+_BOX_MARGIN = 1.25
+_MOST_ELONGATED = 16
+_REMAP_LIMIT = 32766
+
+
+class Photo(NamedTuple):
+    """(h, w, C) uint8 pixels, perhaps decoded smaller than the photo's true `size_hw`."""
+
+    pixels: Array
+    size_hw: Size
+
+
+class Fitted(NamedTuple):
+    """An (H, W, C) uint8 picture, and the part of it that is not padding, where the recipe knows that."""
+
+    picture: Array
+    content: Box | None
+
+
+def fit(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    """Apply the recipe."""
+    return _METHODS[recipe.method](photo, size_hw, recipe)
+
+
+def spare_resolution(photo_hw: Size, size_hw: Size, recipe: Recipe) -> float:
+    """How many times smaller the photo could be before the recipe would have to enlarge it."""
+    ratios = (photo_hw[0] / size_hw[0], photo_hw[1] / size_hw[1])
+    if recipe.method in ("letterbox", "fit", "fit_centre"):
+        return max(ratios)
+    if recipe.method in ("stretch", "fit_height"):
+        return min(ratios)
+    if recipe.method in ("crop", "central_crop", "square_crop"):
+        return min(photo_hw) / (recipe.short_side or max(size_hw))
+    return 1
+
+
+def central_margin(length: int) -> int:
+    """What `central_crop` removes from each end."""
+    return int((length - 0.875 * length) / 2)
+
+
+def square_side(length: int, size_hw: Size) -> int:
+    """The side that `square_crop` takes of a photo whose short side is `length`."""
+    return max(1, int(f32(size_hw[0] / (size_hw[0] + 32)) * f32(length)))
+
+
+def _whole(picture: Array) -> Fitted:
+    return Fitted(np.ascontiguousarray(to_uint8(picture)), (0, 0, picture.shape[0], picture.shape[1]))
+
+
+def _paste(content: Array, size_hw: Size, recipe: Recipe, at: tuple[int, int] | None = None) -> Fitted:
+    height, width = content.shape[:2]
+    top, left = at or (((size_hw[0] - height) // 2, (size_hw[1] - width) // 2) if recipe.centred else (0, 0))
+    picture = np.full((*size_hw, content.shape[2]), recipe.pad, np.uint8)
+    picture[top : top + height, left : left + width] = to_uint8(content)
+    return Fitted(picture, (top, left, height, width))
+
+
+def _scaled(photo: Photo, height: float | f32, width: float | f32, recipe: Recipe) -> Array:
+    return resize(photo.pixels, (max(1, int(height)), max(1, int(width))), recipe.kernel)
+
+
+def _window(photo: Photo, box: Box) -> Array:
+    """The pixels of a box that is given at the photo's true size."""
+    scale = photo.pixels.shape[0] / photo.size_hw[0]
+    top, left, height, width = (round(value * scale) for value in box)
+    return photo.pixels[top : top + max(1, height), left : left + max(1, width)]
+
+
+def _letterbox(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    h, w = photo.size_hw
+    ratio = min(size_hw[0] / h, size_hw[1] / w)
+    return _paste(_scaled(photo, h * ratio, w * ratio, recipe), size_hw, recipe)
+
+
+def _fit(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    (h, w), (height, width) = map(f32, photo.size_hw), map(f32, size_hw)
+    ratio = width / w if w / h >= width / height else height / h
+    return _paste(_scaled(photo, ratio * h, ratio * w, recipe), size_hw, recipe)
+
+
+def _fit_centre(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    (h, w), (height, width) = map(f32, photo.size_hw), map(f32, size_hw)
+    ratio = max(w / width, h / height)
+    at = max(0, int((height - h / ratio) / 2)), max(0, int((width - w / ratio) / 2))
+    return _paste(_scaled(photo, h / ratio, w / ratio, recipe), size_hw, recipe, at)
+
+
+def _fit_height(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    h, w = photo.size_hw
+    return _paste(_scaled(photo, size_hw[0], min(int(size_hw[0] * (w / h)) + 1, size_hw[1]), recipe), size_hw, recipe)
+
+
+def _stretch(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    return _whole(resize(photo.pixels, size_hw, recipe.kernel))
+
+
+def _crop(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    h, w = (min(side, _MOST_ELONGATED * min(photo.size_hw)) for side in photo.size_hw)  # a strip would fill the memory
+    centre = Photo(_window(photo, ((photo.size_hw[0] - h) // 2, (photo.size_hw[1] - w) // 2, h, w)), (h, w))
+    ratio = f32(recipe.short_side or max(size_hw)) / f32(min(h, w))
+    scaled = _scaled(centre, max(f32(h) * ratio, f32(size_hw[0])), max(f32(w) * ratio, f32(size_hw[1])), recipe)
+    return _whole(_centre(scaled, size_hw))
+
+
+def _centre(image: Array, size_hw: Size) -> Array:
+    top, left = (max(0, (old - new) // 2) for old, new in zip(image.shape[:2], size_hw, strict=True))
+    return image[top : top + size_hw[0], left : left + size_hw[1]]
+
+
+def _central_crop(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    h, w = photo.size_hw
+    top, left = central_margin(h), central_margin(w)
+    return _whole(resize(_window(photo, (top, left, h - 2 * top, w - 2 * left)), size_hw, recipe.kernel))
+
+
+def _square_crop(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    h, w = photo.size_hw
+    side = square_side(min(h, w), size_hw)
+    box = ((h - side + 1) // 2, (w - side + 1) // 2, side, side)
+    return _whole(resize(_window(photo, box), size_hw, recipe.kernel))
+
+
+def _crop_or_pad(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    return _paste(_centre(photo.pixels, size_hw), size_hw, recipe)
+
+
+def _fast_depth(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    rows, columns = _FAST_DEPTH_MARGIN
+    scaled = resize(photo.pixels.astype(f32), _FAST_DEPTH_SIZE, recipe.kernel)
+    return _whole(resize(scaled[rows:-rows, columns:-columns], size_hw, recipe.kernel))
+
+
+def _espcn(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    plane = luma(photo.pixels)
+    plane = np.ascontiguousarray(plane.swapaxes(0, 1)) if plane.shape[0] > plane.shape[1] else plane
+    return _fit_centre(Photo(plane, (plane.shape[0], plane.shape[1])), size_hw, recipe)
+
+
+def _affine(photo: Photo, size_hw: Size, recipe: Recipe) -> Fitted:
+    """A scale about the photo's centre, for the pose networks."""
+    (h, w), (height, width) = photo.size_hw, size_hw
+    box_width = max(h, w) if recipe.method == "affine" else _BOX_MARGIN * max(w, h * width / height)
+    unbiased = recipe.method == "affine_box_udp"
+    span_x, span_y = width - unbiased, height - unbiased
+    scale_x, scale_y = span_x / box_width, span_y / (box_width * height / width)
+    shift_x, shift_y = (span_x - scale_x * w) / 2, (span_y - scale_y * h) / 2
+    # warpAffine's positions as OpenCV rounded them up to 4.11, which is what the Model Zoo runs: to 1/32 pixel.
+    xs = np.rint(np.arange(width) / scale_x * 1024) + np.rint(-shift_x / scale_x * 1024)
+    ys = np.rint((np.arange(height) - shift_y) / scale_y * 1024)
+    map_x, map_y = np.meshgrid(*(((positions + 16) // 32 / 32).astype(f32) for positions in (xs, ys)))
+    picture = cv2.remap(photo.pixels[:_REMAP_LIMIT, :_REMAP_LIMIT], map_x, map_y, cv2.INTER_LINEAR)
+    top, left = max(0, round(shift_y)), max(0, round(shift_x))
+    return Fitted(picture.reshape(height, width, -1), (top, left, max(1, height - 2 * top), max(1, width - 2 * left)))
+
+
+_METHODS: dict[str, Callable[[Photo, Size, Recipe], Fitted]] = {
+    "letterbox": _letterbox,
+    "fit": _fit,
+    "fit_centre": _fit_centre,
+    "fit_height": _fit_height,
+    "stretch": _stretch,
+    "crop": _crop,
+    "central_crop": _central_crop,
+    "square_crop": _square_crop,
+    "crop_or_pad": _crop_or_pad,
+    "fast_depth": _fast_depth,
+    "espcn": _espcn,
+    "affine": _affine,
+    "affine_box": _affine,
+    "affine_box_udp": _affine,
+}

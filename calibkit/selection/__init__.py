@@ -1,0 +1,1 @@
+"""Which candidates come first."""
