@@ -1,0 +1,1 @@
+"""Sets on disk: their formats, their manifest, the all-or-nothing commit, and the set that feeds the compiler."""

@@ -1,0 +1,157 @@
+"""Replaces the set in a folder all at once, whatever interrupts it.
+
+A build writes into `.calibkit-staging`. Renaming that to `.calibkit-commit` is the moment at which the new set
+counts: from there, moving its files into place can be repeated by anyone until it is done.
+"""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from calibkit.errors import CalibkitError, file_errors
+from calibkit.store.contents import is_unchanged
+from calibkit.store.manifest import MANIFEST, Manifest, read_manifest
+from calibkit.wording import listed, megabytes
+
+_STAGING, _COMMIT = ".calibkit-staging", ".calibkit-commit"
+_WAIT_SECONDS = 60
+
+
+class Output:
+    """A locked output folder with an empty staging folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.staging = folder, folder / _STAGING
+        self._obsolete: list[str] = []
+
+    def claim(
+        self, names: Collection[str], *, force: bool, sources: Collection[str], carried_over: Collection[Path]
+    ) -> None:
+        """Make sure that writing `names` loses nothing of the user's.
+
+        `carried_over` are files whose content goes into the new set, and which may therefore have been edited.
+        """
+        try:
+            old = read_manifest(self.folder)
+        except CalibkitError:
+            old = None
+        present = [
+            name for name in (*names, *(old.files if old else [MANIFEST])) if os.path.lexists(self.folder / name)
+        ]
+        sources_read = [Path(source).resolve() for source in sources] if present else []
+        for name in present:
+            path = (self.folder / name).resolve()
+            if any(path == read or path in read.parents for read in sources_read):
+                raise CalibkitError(
+                    f"{self.folder / name} is a source of this build, and would be replaced. Choose another -o."
+                )
+        carried = {path.resolve() for path in carried_over}
+        intact = {name for name in present if self._is_ours(name, old)}
+        kept = {name for name in present if (self.folder / name).resolve() in carried}
+        in_the_way = [name for name in dict.fromkeys(present) if name not in intact | kept]
+        if in_the_way and not force:
+            raise CalibkitError(
+                f"In {self.folder}, {listed(in_the_way)} would be replaced, but calibkit did not write it or it has "
+                "been edited. Move it away, choose another folder with -o, or pass --force."
+            )
+        self._obsolete = [name for name in intact if name not in names]
+
+    def _is_ours(self, name: str, old: Manifest | None) -> bool:
+        return old is not None and is_unchanged(self.folder / name, old)
+
+    def check_space(self, size: int) -> None:
+        """The old set stays until the new one is whole, so its space does not count."""
+        free = shutil.disk_usage(self.folder).free
+        if size > free:
+            raise CalibkitError(
+                f"The set needs up to {megabytes(size)}, but {self.folder} has {megabytes(free)} free. "
+                "Free some space, choose another disk with -o, or lower -n."
+            )
+
+    def commit(self) -> None:
+        """Put the staged files in place; the staging folder must hold a manifest."""
+        for name in self._obsolete:
+            if not (self.staging / name).exists():
+                (self.staging / f"{name}.remove").touch()
+        self.staging.rename(self.folder / _COMMIT)
+        _complete(self.folder)
+
+
+@contextmanager
+def open_output(folder: Path) -> Iterator[Output]:
+    """Lock `folder` for a build and clear what an interrupted one left. A failed build leaves no trace."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    advice = "Free some space, or choose another folder with -o."
+    with file_errors(f"write to {folder}", advice):
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder) as ours:
+            if not ours:
+                raise CalibkitError(f"Another build is writing to {folder}. Wait for it, or choose another -o.")
+            output = Output(folder)
+            try:
+                _complete(folder)
+                _remove(output.staging)
+                output.staging.mkdir()
+                yield output
+            finally:
+                shutil.rmtree(output.staging, ignore_errors=True)
+                for path in created:
+                    with suppress(OSError):  # not empty, after a commit
+                        path.rmdir()
+
+
+def commit_is_pending(folder: Path) -> bool:
+    return (folder / _COMMIT).is_dir()
+
+
+def settle(folder: Path) -> None:
+    """Complete a commit that was interrupted, or wait for one that is under way."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while commit_is_pending(folder):
+        with file_errors(f"complete the interrupted build in {folder}"), _locked(folder) as ours:
+            if ours:
+                return _complete(folder)
+        if time.monotonic() > deadline:
+            raise CalibkitError(f"A build is still putting its files into {folder}. Try again when it has ended.")
+        time.sleep(0.01)
+    return None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """The lock is on the folder itself: it leaves no file, and ends with its process."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        busy = False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            busy = isinstance(error, BlockingIOError)  # any other error is a file system without locks
+        yield not busy
+    finally:
+        os.close(descriptor)
+
+
+def _complete(folder: Path) -> None:
+    commit = folder / _COMMIT
+    if not commit.is_dir():
+        return
+    for path in sorted(commit.iterdir(), key=lambda path: path.name == MANIFEST):
+        if path.suffix == ".remove":
+            _remove(folder / path.stem)
+            path.unlink()
+        else:
+            _remove(folder / path.name)  # first, because ext4 flushes a file that is renamed over another
+            path.rename(folder / path.name)
+    commit.rmdir()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
