@@ -14,7 +14,7 @@ from calibkit.version import __version__
 if TYPE_CHECKING:
     from calibkit.builder import build
     from calibkit.checker import check
-    from calibkit.datasets import load
+    from calibkit.datasets.stored import load
     from calibkit.evaluator import evaluate
     from calibkit.explainer import explain
     from calibkit.inspector import inspect, presets
@@ -44,7 +44,7 @@ _HOMES = {
     "evaluate": "evaluator",
     "explain": "explainer",
     "inspect": "inspector",
-    "load": "datasets",
+    "load": "datasets.stored",
     "presets": "inspector",
 }
 

@@ -41,7 +41,12 @@ def find_heads(model: Model, size_hw: Size) -> Heads | None:
         by_stride[stride_of(layer, size_hw)].append(layer)
     pairs = {stride: pair for stride, pair in by_stride.items() if stride and len(pair) == 2}
     channels = {tuple(sorted(layer.shape[2] for layer in pair)) for pair in pairs.values()}
-    if len(pairs) < 2 or len(pairs) < len(by_stride) or len(channels) > 1 or _BOX_CHANNELS not in (both := channels.pop()):
+    if (
+        len(pairs) < 2
+        or len(pairs) < len(by_stride)
+        or len(channels) > 1
+        or _BOX_CHANNELS not in (both := channels.pop())
+    ):
         return None
     scales = []
     for stride, pair in sorted(pairs.items()):

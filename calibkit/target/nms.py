@@ -36,7 +36,7 @@ class Nms:
 
 
 def read_nms(script: Script, model: Model | None, generated: dict[str, Any] | None) -> Nms | None:
-    """Find the script's NMS command and load what it refers to."""
+    """Find the script's NMS command and load its config, unless the HAR holds that or it is `generated`."""
     commands = script.find("nms_postprocess")
     if not commands:
         return None
@@ -46,7 +46,7 @@ def read_nms(script: Script, model: Model | None, generated: dict[str, Any] | No
     argument = command.argument("config_path") or next(iter(paths), None)
     meta_arch = command.get("meta_arch") or next((a.value for a in unnamed if a not in paths), "")
     path = _locate(str(argument.value), script.folder) if argument else None
-    stored = generated or (model.nms_config if model and script.origin == "model" else None)
+    stored = model.nms_config if model and script.origin == "model" else generated
     is_file = stored is None and path is not None and os.path.isfile(path)
     config = parse_json(read_bytes(str(path), limits.CONFIG_BYTES), path) if is_file else stored
     return Nms(command, str(meta_arch).lower(), argument, path, config, is_file)

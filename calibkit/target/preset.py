@@ -103,7 +103,7 @@ def _size(value: Any) -> Size:
 
 
 def _numbers(value: Any) -> tuple[float, ...]:
-    parts = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
+    parts: Any = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
     try:
         numbers = tuple(map(float, parts)) if hasattr(parts, "__len__") else (float(parts),)
     except (TypeError, ValueError, OverflowError):

@@ -81,7 +81,9 @@ def _layers(values: "list[Value | None]") -> list[str]:
 
 def _normalization(command: Command) -> _Step:
     given = command.positional
-    lists = [_numbers(command, given[i] if i < len(given) else command.get(key)) for i, key in enumerate(("mean", "std"))]
+    lists = [
+        _numbers(command, given[i] if i < len(given) else command.get(key)) for i, key in enumerate(("mean", "std"))
+    ]
     if 0 in lists[1]:
         raise command.error("a std is 0, and data cannot be divided by it")
 
@@ -99,7 +101,10 @@ def _normalization(command: Command) -> _Step:
                 message = f"{command.where} normalizes an input that an earlier line normalizes too."
                 chip.findings.append(Finding("double-normalization", "error", message, "Remove one of the two lines."))
             step = Normalization(
-                tuple(mean + inner_mean * std for mean, std, inner_mean in zip(step.mean, step.std, inner.mean, strict=True)),
+                tuple(
+                    mean + inner_mean * std
+                    for mean, std, inner_mean in zip(step.mean, step.std, inner.mean, strict=True)
+                ),
                 tuple(std * inner_std for std, inner_std in zip(step.std, inner.std, strict=True)),
             )
         chip.normalization = step

@@ -72,6 +72,14 @@ def resolve(options: TargetOptions, normalize: str | None = None, stored: Stored
     return Target(tuple(inputs), preset, model, script, read_schedule(script), nms, heads, classes, tuple(findings))
 
 
+def preset_sample_shape(preset: Preset) -> Shape:
+    """The shape that the preset builds on its own."""
+    item = _preset_input(preset)
+    shape = _native_shape(item, preset)
+    script = parse_script("\n".join(preset.on_chip), f"on_chip of {preset.name}", "preset")
+    return _input_spec(item, shape, preset, script, applies=True)[0].sample_shape
+
+
 def _base_preset(options: TargetOptions, model: Model | None, stored: Stored | None) -> Preset:
     if name := options.get("preset"):
         preset = find_preset(name)
@@ -137,7 +145,9 @@ def _native_shape(item: ModelInput, preset: Preset) -> Shape:
             "leaves its size open. Pass --size N or HxW, as you give it to the parser, or pass the parsed HAR."
         )
     if 4 * math.prod(shape) > limits.SAMPLE_BYTES * 2:
-        raise CalibkitError(f"Input {item.name} is {dimensions(shape)}, beyond the limit for one sample. Check the model.")
+        raise CalibkitError(
+            f"Input {item.name} is {dimensions(shape)}, beyond the limit for one sample. Check the model."
+        )
     return shape
 
 
@@ -188,8 +198,10 @@ def _preset_script(preset: Preset, inputs: tuple[ModelInput, ...], shapes: list[
             lines.append(f"normalization{number} = {str(normalization)[:-1]}{layer})")
     lines += preset.on_chip
     lines = [*lines, *detection_commands(heads)] if heads and heads.scales else [INPUT_COMMANDS_ONLY, *lines]
-    name = f"the input commands of {preset.name or 'the options'}"
-    return parse_script("\n".join(lines) + "\n", "made from the model's heads" if heads and heads.scales else name, "preset")
+    name = f"the input commands of {preset.name}" if preset.name else "none given, so made from the options"
+    return parse_script(
+        "\n".join(lines) + "\n", "made from the model's heads" if heads and heads.scales else name, "preset"
+    )
 
 
 def _check_named_inputs(script: Script, model: Model) -> None:

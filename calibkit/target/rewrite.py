@@ -6,9 +6,9 @@ from difflib import unified_diff
 from pathlib import Path
 
 from calibkit.errors import CalibkitError
-from calibkit.target.nms import CONFIG_FILE
+from calibkit.target.nms import CONFIG_FILE, read_nms
 from calibkit.target.schedule import RECOMMENDED
-from calibkit.target.script import Argument, Command
+from calibkit.target.script import Argument, Command, parse_script
 from calibkit.target.target import Target
 
 FINETUNE_MODES = ("auto", "on", "off")
@@ -55,6 +55,8 @@ def rewrite_script(target: Target, count: int, finetune: str, folder: Path) -> R
     edits = _Edits(target.script.text)
     nms_config = _relocate_nms(target, edits, folder)
     remarks = [] if finetune == "off" else _fit_finetune(target, edits, count, forced=finetune == "on")
+    if not target.script_is_complete:
+        remarks.insert(0, "It has the input commands only: no NMS and no output activations. Give yours with --script.")
     text = edits.result()
     diff = list(unified_diff(target.script.text.splitlines(), text.splitlines(), n=0, lineterm=""))[2:]
     return Rewrite(text, nms_config, [f"{line[0]} {line[1:]}" for line in diff if line[0] in "+-"], remarks)
@@ -80,6 +82,15 @@ def _relocate_nms(target: Target, edits: _Edits, folder: Path) -> str | None:
     if nms.path_argument.value != str(path):
         edits.set_value(nms.path_argument, _quoted(str(path)))
     return json.dumps(config, indent=4) + "\n" if keep_copy else None
+
+
+def with_nms_config(text: str, path: Path) -> str:
+    """The script `text`, with its NMS command pointing at `path`."""
+    edits = _Edits(text)
+    nms = read_nms(parse_script(text, "the stored script", "set"), None, {})
+    if nms and nms.path_argument:
+        edits.set_value(nms.path_argument, _quoted(str(path)))
+    return edits.result()
 
 
 def _quoted(path: str) -> str:

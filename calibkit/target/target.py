@@ -63,18 +63,13 @@ class Target:
         spec = self.inputs[index]
         calibrated = self.model.inputs[index].calibrated_range if self.model else None
         return {
-            "name": spec.name,
-            "sample_shape": list(spec.sample_shape),
-            "native_shape": list(spec.native_shape),
+            **asdict(spec),
+            "sample_shape": spec.sample_shape,
             "is_image": spec.is_image,
             "channels": spec.fed_order if spec.is_image else None,
-            "encoding": spec.encoding,
-            "recipe": asdict(spec.recipe) if spec.recipe else None,
-            "on_chip_normalization": asdict(spec.on_chip) if spec.on_chip else None,
-            "host_normalization": asdict(spec.on_host) if spec.on_host else None,
-            "calibrated_range": list(calibrated) if calibrated else None,
-            "on_host": _host_steps(spec),
-            "on_chip": _chip_steps(spec),
+            "calibrated_range": calibrated,
+            "host_steps": _host_steps(spec),
+            "chip_steps": _chip_steps(spec),
         }
 
 

@@ -1,0 +1,1 @@
+"""Measurements of samples, and the checks that turn them, or a target, into findings."""

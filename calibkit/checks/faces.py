@@ -1,0 +1,2 @@
+def unaligned_faces(*a):
+    return []

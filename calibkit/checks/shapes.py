@@ -1,0 +1,62 @@
+"""`shape-mismatch` between data and a target, with its cause named."""
+
+from calibkit.findings import Finding
+from calibkit.spec import InputSpec, looks_like_image
+
+Shape = tuple[int, ...]
+_REBUILD = "Rebuild the set from the photos with `calibkit build`."
+
+
+def shape_finding(subject: str, found: Shape, spec: InputSpec, label: str) -> Finding:
+    """`subject` holds samples of shape `found`, which is not the one that `label` wants."""
+    cause, fix = _diagnose(found, spec)
+    message = f"{subject} holds samples of shape {found}, but {label} expects {spec.sample_shape}. {cause}"
+    return Finding("shape-mismatch", "error", message, fix)
+
+
+def layout_finding(subject: str, found: Shape) -> Finding | None:
+    """Without a target: pictures laid out in a way that no Hailo model takes."""
+    picture = as_picture_shape(found)
+    if picture is None or picture == found or len(found) < 3 or min(picture[:2]) < 16:
+        return None
+    return shape_finding(subject, found, InputSpec("", picture), "the compiler")
+
+
+def as_picture_shape(found: Shape) -> Shape | None:
+    """The (H, W, C) that a sample would have without a batch axis and with its channels last."""
+    shape = found[1:] if len(found) == 4 and found[0] == 1 else found
+    shape = (*shape, 1) if len(shape) == 2 and min(shape) >= 16 else shape
+    return next(filter(looks_like_image, (shape, (*shape[1:], *shape[:1]))), None)
+
+
+def _diagnose(found: Shape, spec: InputSpec) -> tuple[str, str]:
+    expected = spec.sample_shape
+    if len(found) == len(expected) + 1 and (found[0] == 1 or found[1:] == expected):
+        cause, fix = ("", "") if found[1:] == expected else _diagnose(found[1:], spec)
+        return (
+            f"Each has a batch axis. {cause}".strip(),
+            f"Save one sample a row or file, with no batch axis. {fix}".strip(),
+        )
+    if [side for side in found if side != 1] == [side for side in expected if side != 1] and found[1:] != expected[:2]:
+        return "Only axes of length 1 differ.", f"Reshape the array to {(-1, *expected)}."
+    if found == expected[1:]:
+        return (
+            "The array is a single sample: its first axis should count samples.",
+            "Stack the samples: np.stack(samples).",
+        )
+    if len(found) != 3 or len(expected) != 3:
+        return "The number of values or axes is wrong.", f"Give an array of shape (N, {', '.join(map(str, expected))})."
+    if found == spec.native_shape:
+        return "That is the network's own shape, but the script resizes or converts its input on chip.", _REBUILD
+    if found[0] == expected[2] != found[2] or found == (expected[2], *expected[:2]):
+        also = "" if found[1:] == expected[:2] else " The size differs too."
+        return (
+            f"The channels come first.{also}",
+            _REBUILD if also else "Move the channels last: data.transpose(0, 2, 3, 1).",
+        )
+    causes = []
+    if found[:2] != expected[:2]:
+        causes.append("Height and width are swapped." if found[1::-1] == expected[:2] else "The size is wrong.")
+    if found[2] != expected[2]:
+        causes.append(f"The channel count is {found[2]}, not {expected[2]}.")
+    return " ".join(causes), _REBUILD

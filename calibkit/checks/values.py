@@ -1,0 +1,199 @@
+"""Normalization exactly once, and values that are not finite."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibkit.checks.survey import Survey
+from calibkit.findings import Finding, Severity
+from calibkit.preprocess.feed import Viewer
+from calibkit.spec import InputSpec, Normalization
+from calibkit.target.target import Target
+from calibkit.wording import counted
+
+SCALED_BELOW = 16  # normalized values stay far below this, and raw pictures reach far above
+_OVERSHOOT = 40  # how far unclipped bicubic resampling can leave 0..255
+_MIXED_SHARE = 0.05
+_RANGE_RATIO = 4
+_USUAL = (
+    Normalization((0,), (255,)),
+    Normalization((127.5,), (127.5,)),
+    Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+)
+DOUBLE, MISSING = "double-normalization", "missing-normalization"
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lowest and highest value in some data."""
+
+    low: float
+    high: float
+    whole_numbers: bool = False
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def is_scaled(self) -> bool:
+        """Like 0..1, -1..1 or -2.1..2.6; as integers, 0..1. A set that is all 0 is only black."""
+        return 0 < max(-self.low, self.high) <= (1 if self.whole_numbers else SCALED_BELOW)
+
+    @property
+    def is_centred(self) -> bool:
+        """Like -124..151: a mean was subtracted."""
+        return self.low < -_OVERSHOOT
+
+    @property
+    def is_pixels(self) -> bool:
+        return not self.is_scaled and not self.is_centred and self.high <= 255 + _OVERSHOOT
+
+    def after(self, normalization: Normalization) -> "Span":
+        pairs = list(zip(normalization.mean, normalization.std, strict=True))
+        ends = [(value - mean) / std for mean, std in pairs for value in (self.low, self.high)]
+        return Span(min(ends), max(ends))
+
+    def could_come_from(self, normalization: Normalization) -> bool:
+        """True if pixels, so normalized, can give these values."""
+        widest = Span(-_OVERSHOOT, 255 + _OVERSHOOT).after(normalization)
+        return widest.low <= self.low and self.high <= widest.high
+
+    def __str__(self) -> str:
+        return f"{self.low:.4g}..{self.high:.4g}"
+
+
+RAW = Span(0, 255, whole_numbers=True)
+
+
+def span_of(survey: Survey) -> Span:
+    return Span(*survey.finite_range, whole_numbers=survey.dtype.kind != "f")
+
+
+def non_finite(survey: Survey) -> Iterator[Finding]:
+    broken = ~np.isfinite(survey.ranges.sum(axis=1))
+    if broken.any():
+        message = f"NaN or infinity occurs in {counted(int(broken.sum()), 'sample')}."
+        fix = "Look for a division by zero where the set is made, or leave these samples out."
+        yield survey.roster.finding("non-finite", "error", message, fix, broken, broken.sum(), 0)
+
+
+def mixed_scales(survey: Survey) -> Iterator[Finding]:
+    """Part of an otherwise raw set is in 0..1."""
+    scaled = (survey.ranges[:, 1] > 0) & (survey.ranges[:, 1] <= 1)
+    if survey.has_pictures and survey.dtype.kind == "f" and span_of(survey).is_pixels and scaled.mean() >= _MIXED_SHARE:
+        message = f"{counted(int(scaled.sum()), 'sample')} are scaled to 0..1, while the others are raw 0..255."
+        fix = "Make every sample the same way: raw, with the normalization in the model script."
+        yield survey.roster.finding(DOUBLE, "error", message, fix, scaled, scaled.mean(), _MIXED_SHARE)
+
+
+def normalization_findings(span: Span, spec: InputSpec, target: Target, *, building: bool) -> list[Finding]:
+    """Is data in `span` normalized exactly once on its way to the weights?
+
+    A preset's commands are certain to be loaded only with the script that a build writes.
+    """
+    certain = building or target.script.origin != "preset"
+    stated = next((item for item in target.model.inputs if item.name == spec.name), None) if target.model else None
+    in_graph = stated is not None and stated.normalized_in_graph
+    if spec.on_chip:
+        findings = list(_under_script(span, spec, spec.on_chip, target, "error" if certain else "note"))
+    else:
+        findings = list(_without_script(span, spec, target, "error" if certain and not in_graph else "note"))
+    if in_graph and (spec.on_chip or span.is_scaled):
+        message = f"The graph has a normalization layer right after {spec.name}; an HN does not say with what values."
+        fix = "If that layer is the training normalization, feed raw data and add no other: --mean 0 --std 1."
+        findings.append(Finding(DOUBLE, "note", message, fix))
+    if stated and stated.calibrated_range:
+        findings += _against_calibration(span, Span(*stated.calibrated_range), target)
+    return findings
+
+
+def _under_script(
+    span: Span, spec: InputSpec, chip: Normalization, target: Target, severity: Severity
+) -> Iterator[Finding]:
+    script, trained = target.script, spec.trained
+    already = span.is_scaled or span.is_centred if spec.is_image else span.is_scaled and span.high <= 1
+    if spec.on_host or (chip.expects_raw and already):
+        message = f"The data spans {span}, so it is normalized already, and {chip} ({script.name}) does it again."
+        fix = "Feed raw 0..255 data. If the host is meant to normalize, load a script without that line."
+        yield Finding(DOUBLE, severity, message, fix, span.high, SCALED_BELOW)
+    elif trained and trained.expects_raw and not chip.expects_raw and span.is_pixels:
+        message = f"{chip} ({script.name}) leaves raw data nearly as it is, but the weights expect {trained}."
+        yield Finding(MISSING, severity, message, "Give the script's means and stds in 0..255 units.")
+    elif trained and chip.expects_raw and not np.allclose([chip.mean, chip.std], [trained.mean, trained.std], 0.05, 2):
+        message = f"The script has {chip}, but {target.preset.name or 'the options'} say the weights expect {trained}."
+        yield Finding(
+            MISSING, "warning", message, "Correct the script, or state the true values with --mean and --std."
+        )
+    elif severity == "note" and target.model and not target.model.is_quantized:
+        message = f"{target.label} has no script yet, so nothing normalizes this raw data until one is loaded."
+        yield Finding(MISSING, "note", message, f"Load a script with {chip}.")
+    if target.preset.zoo_folds:
+        message = (
+            f"`hailomz parse` folds {target.preset.name}'s normalization into the weights; `hailo parser` does not."
+        )
+        yield Finding(
+            DOUBLE, "note", message, "Keep the script's line after `hailo parser`; remove it after `hailomz parse`."
+        )
+
+
+def _without_script(span: Span, spec: InputSpec, target: Target, severity: Severity) -> Iterator[Finding]:
+    trained, name = spec.trained, target.script.name
+    if not spec.is_image and trained is None:
+        return
+    if not (span.is_scaled or span.is_centred or (spec.on_host and span.could_come_from(spec.on_host))):
+        if trained is None:
+            message = f"Nothing normalizes this raw data ({span}), and nothing says how the model was trained."
+            yield Finding(MISSING, "note", message, "Unless it takes raw pixels, pass --preset, or --mean and --std.")
+        elif trained.expects_raw and target.preset.zoo_folds:
+            message = f"{name} has no normalization: right after `hailomz parse`, which folds it into the weights."
+            yield Finding(MISSING, "note", message, f"After `hailo parser`, add: normalization1 = {trained}")
+        elif trained.expects_raw and span.high > 0:
+            message = (
+                f"The data is raw ({span}) and the script ({name}) does not normalize it; the weights expect {trained}."
+            )
+            fix = f"Add this line to the script: normalization1 = {trained}   Or build with --normalize host."
+            yield Finding(MISSING, severity, message, fix, span.high, SCALED_BELOW)
+        return
+    if trained and spec.is_image:
+        expected = RAW.after(trained)
+        dark = Span(0, SCALED_BELOW).after(trained)
+        if span.high <= dark.high and span.low >= Span(-SCALED_BELOW, 0).after(trained).low:
+            message = f"The data spans {span}, but the weights expect about {expected}: it was scaled once too often."
+            yield Finding(
+                DOUBLE, severity, message, "Normalize once, starting from pixels in 0..255.", span.high, dark.high
+            )
+            return
+        if not span.could_come_from(trained):
+            message = f"The data spans {span}, but the weights expect about {expected}: it was normalized differently."
+            yield Finding(MISSING, "warning", message, f"Normalize as in training, with {trained}.")
+            return
+    message = f"The data spans {span}: it is normalized on the host, and the chip adds no normalization."
+    yield Finding(MISSING, "note", message, "Feed the device the same way, as floats.")
+
+
+def _against_calibration(span: Span, calibrated: Span, target: Target) -> Iterator[Finding]:
+    ours, theirs = span.width, calibrated.width
+    if max(ours, theirs) > _RANGE_RATIO * min(ours, theirs):
+        message = f"{target.label} was calibrated on {calibrated}, but this data spans {span}."
+        fix = (
+            "One of the two is scaled wrongly. Feed the device as it was calibrated, or optimize the parsed HAR again."
+        )
+        ratio = round(max(ours, theirs) / max(min(ours, theirs), 1e-9), 1)
+        yield Finding(MISSING if ours > theirs else DOUBLE, "warning", message, fix, ratio, _RANGE_RATIO)
+
+
+def guess_viewer(span: Span, spec: InputSpec) -> Viewer:
+    """A viewer for data in `span`: it undoes the normalization that the target states, or the one the span suggests."""
+    known = [spec.on_host, spec.trained, spec.on_chip] if spec.encoding in ("plain", "rgbx") else []
+    candidates = [item.flipped() if spec.swapped else item for item in known if item]
+    if spec.on_host and span.could_come_from(spec.on_host) and not span.whole_numbers:
+        return Viewer(spec, candidates[0])
+    if span.is_pixels or not spec.is_image:
+        return Viewer(spec)
+    for normalization in (*candidates, *_USUAL):
+        if span.could_come_from(normalization) and span.width > RAW.after(normalization).width / 2:
+            return Viewer(spec, normalization)
+    scale = 255 / max(span.width, 1e-12)
+    return Viewer(spec, Normalization((-span.low * scale,), (scale,)))

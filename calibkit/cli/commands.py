@@ -1,0 +1,158 @@
+"""The six commands."""
+
+import json
+import os
+import sys
+from typing import Any
+
+import click
+
+import calibkit
+from calibkit.cli import options
+from calibkit.cli.printing import echo, finish
+from calibkit.errors import CalibkitError, FindingsError
+from calibkit.report import text
+from calibkit.resources import bundled
+from calibkit.version import __version__
+
+_USUAL_SOURCES = ("data.yaml", "calib_data", "calib", "train/images", "images")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="calibkit")
+def calibkit_command() -> None:
+    """Build and verify calibration sets for Hailo's Dataflow Compiler.
+
+    \b
+    Exit status: 0 fine, or warnings only; 1 an error finding; 2 it could not run.
+    """
+
+
+@calibkit_command.command()
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@options.model
+@options.description
+@click.option("-o", "--out", metavar="DIR", help="The output folder.  [default: calibset]")
+@click.option("-n", "--count", metavar="COUNT|all", help="[default: 1024, or more if the script asks for it]")
+@click.option("--seed", type=int, default=0, metavar="N", help="Decides the order.  [default: 0]")
+@click.option("--format", multiple=True, default=["npy"], metavar="F[,F]", help="npy (default), npy-dir, images, h5.")
+@click.option("--dtype", metavar="uint8|float32", help="[default: uint8 if raw, else float32]")
+@click.option("--normalize", metavar="chip|host", help="Where normalization is done.  [default: chip]")
+@click.option(
+    "--finetune", default="auto", metavar="auto|on|off", help="auto fits the script's fine-tune to a short set."
+)
+@click.option("--split", metavar="S", help="The split of a dataset.  [default: train]")
+@click.option(
+    "--augment", metavar="NAME|FILE", help="Fill a short set: mild, light, flip, brightness, gamma or a pipeline."
+)
+@click.option("--align-faces", is_flag=True, help="Find faces and align them as ArcFace models expect.")
+@options.face_detector
+@click.option(
+    "--select",
+    default="spread",
+    metavar="spread|model",
+    help="How the first samples are chosen; model is experimental.",
+)
+@click.option("--onnx", metavar="FILE", help="The float model, for --select model.")
+@click.option("--exact-decode", is_flag=True, help="Decode large JPEGs at full size.")
+@click.option("--hw-arch", metavar="ARCH", help="For the printed hailomz line.  [default: the HAR's]")
+@options.workers
+@click.option("--force", is_flag=True, help="Replace edited or foreign files that are in the way.")
+@options.output
+@options.findings
+def build(sources: tuple[str, ...], out: str | None, as_json: bool, strict: bool, **keywords: Any) -> None:
+    """Build a calibration set from images.
+
+    A SOURCE is a folder, file, glob, data.yaml, list, COCO JSON, video, archive or array; for a model with several
+    inputs, NAME=SOURCE.
+    """
+    from calibkit.builder import DemoPhotos
+
+    chosen: Any = list(sources) or next((name for name in _USUAL_SOURCES if os.path.exists(name)), None)
+    if chosen is None and (keywords["model"] or keywords["script"]):
+        raise CalibkitError(f"No SOURCE was given, and none of {', '.join(_USUAL_SOURCES)} is here. Name your images.")
+    if chosen is None:
+        chosen, out = DemoPhotos(bundled("samples")), out or "calibset-demo"
+    elif not sources and not keywords["quiet"]:
+        echo(f"No SOURCE was given, so {chosen} is used.", err=True)
+    try:
+        report = calibkit.build(chosen, out=out or "calibset", **keywords).report
+    except FindingsError as error:
+        report = error.report
+    finish(report, text.build_text, as_json=as_json, quiet=keywords["quiet"], strict=strict)
+
+
+@calibkit_command.command()
+@click.argument("data")
+@options.model
+@options.description
+@click.option("--html", metavar="FILE", help="Write the report as a page too.")
+@options.face_detector
+@options.workers
+@options.output
+@options.findings
+def check(data: str, as_json: bool, strict: bool, **keywords: Any) -> None:
+    """Check any calibration set, whoever built it.
+
+    DATA is an .npy, .npz or .h5, a folder of .npy files or of images, or a calibkit output.
+    """
+    finish(calibkit.check(data, **keywords), text.check_text, as_json=as_json, quiet=keywords["quiet"], strict=strict)
+
+
+@calibkit_command.command()
+@click.argument("model")
+@options.description
+@options.output
+@options.findings
+def inspect(model: str, as_json: bool, quiet: bool, strict: bool, **keywords: Any) -> None:
+    """Say what a model wants as calibration data.
+
+    MODEL is a .har, .hn or .onnx.
+    """
+    finish(calibkit.inspect(model, **keywords), text.inspect_text, as_json=as_json, quiet=quiet, strict=strict)
+
+
+@calibkit_command.command()
+@click.argument("name", required=False)
+@options.output
+def presets(name: str | None, as_json: bool, quiet: bool) -> None:
+    """List the presets, or show one."""
+    found = calibkit.presets(name)
+    if as_json:
+        echo(json.dumps(found, indent=2))
+    else:
+        echo("\n".join(preset["name"] for preset in found) if quiet else text.presets_text(found))
+
+
+@calibkit_command.command()
+@click.argument("data")
+@click.option("--onnx", required=True, metavar="FILE", help="The float model.")
+@click.option("--holdout", metavar="SOURCE", help="What to measure on.  [default: the rest of the set]")
+@options.model
+@options.description
+@options.face_detector
+@options.workers
+@options.output
+@options.findings
+def evaluate(data: str, as_json: bool, strict: bool, **keywords: Any) -> None:
+    """Score a set with an INT8 simulation of the float model.
+
+    ONNX Runtime stands in for the compiler: the score compares sets, and does not forecast accuracy on a device.
+    """
+    result = calibkit.evaluate(data, **keywords)
+    finish(result, text.evaluate_text, as_json=as_json, quiet=keywords["quiet"], strict=strict)
+
+
+@calibkit_command.command()
+@click.argument("log")
+@options.output
+@options.findings
+def explain(log: str, as_json: bool, quiet: bool, strict: bool, ignore: tuple[str, ...]) -> None:
+    """Explain the known messages in a compiler log.
+
+    LOG is a file, or - for standard input.
+    """
+    from pathlib import Path
+
+    result = calibkit.explain(sys.stdin.buffer if log == "-" else Path(log), ignore=ignore)
+    finish(result, text.explain_text, as_json=as_json, quiet=quiet, strict=strict)

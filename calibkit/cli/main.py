@@ -1,0 +1,41 @@
+"""The entry point: the only place where an exception becomes an exit status."""
+
+import json
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from calibkit.cli.commands import calibkit_command
+from calibkit.cli.printing import echo
+from calibkit.errors import CalibkitError
+
+
+def main() -> NoReturn:
+    """Run `calibkit`."""
+    import logging
+
+    logging.getLogger("calibkit").addHandler(logging.NullHandler())  # the summary shows the warnings
+    warnings.filterwarnings("ignore", module="PIL")  # about files that are named anyway if they are unusable
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads would spin on the cores that decode
+    try:
+        status = calibkit_command.main(prog_name="calibkit", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = _failed(error.format_message())
+    except (CalibkitError, MemoryError) as error:
+        message = str(error) if isinstance(error, CalibkitError) else "Out of memory. Lower --workers or --size."
+        echo(f"error: {message}", err=True)
+        status = _failed(message)
+    except (click.Abort, KeyboardInterrupt):
+        echo("Interrupted.", err=True)
+        status = 130
+    sys.exit(status or 0)
+
+
+def _failed(message: str) -> int:
+    if "--json" in sys.argv[1:]:
+        echo(json.dumps({"error": message, "findings": []}))
+    return 2

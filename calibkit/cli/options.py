@@ -1,0 +1,45 @@
+"""The groups of flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+model = click.option(
+    "--model", "--har", "model", metavar="FILE", help="The model to verify against: .har, .hn or .onnx."
+)
+description = _group(
+    click.option("--preset", metavar="NAME|FILE", help="How the network was trained; see `calibkit presets`."),
+    click.option("--script", "--alls", "script", metavar="FILE", help="Your model script (.alls)."),
+    click.option("--classes", type=int, metavar="N", help="The class count for NMS, in place of the config's."),
+    click.option("--size", metavar="N|HxW|model", help="The network's input size."),
+    click.option("--resize", metavar="letterbox|stretch|crop", help="How photos are fitted to that size."),
+    click.option("--channels", metavar="rgb|bgr|gray", help="The order that the weights want."),
+    click.option("--mean", metavar="A,B,C", help="In 0..255 units, in the weights' order."),
+    click.option("--std", metavar="A,B,C", help="In 0..255 units, in the weights' order."),
+    click.option("--layout", metavar="nchw|nhwc", help="For an ONNX input that could be either."),
+)
+face_detector = click.option(
+    "--face-detector", metavar="FILE", help="YuNet's weights, in place of the cached download."
+)
+workers = click.option("--workers", type=int, metavar="N", help="Threads to use.  [default: one a core]")
+output = _group(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings, and no progress."),
+)
+findings = _group(
+    click.option("--strict", is_flag=True, help="Exit 1 on a warning too."),
+    click.option("--ignore", multiple=True, metavar="CODE", help="Drop the findings with this code; may be repeated."),
+)

@@ -1,0 +1,1 @@
+"""Opens a set to be read: one that calibkit stored, or anybody else's."""

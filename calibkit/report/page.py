@@ -1,0 +1,85 @@
+"""`report.html`: one self-contained page, with every picture inlined."""
+
+import base64
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from calibkit.checks.prefix import class_counts
+from calibkit.checks.survey import Survey
+from calibkit.report.text import describe_samples, fact_rows, verdict
+from calibkit.results import Report
+from calibkit.spec import Array
+from calibkit.version import __version__
+
+# These bound the page: at most about 200 pictures of at most 20 kB each.
+_SHOWN, _PER_FINDING, _PICTURE_SIDE, _JPEG_QUALITY = 64, 8, 160, 78
+_MOST_CLASSES, _MOST_SKIPPED, _LONGEST_NAME = 120, 200, 300
+_CHART_WIDTH, _CHART_HEIGHT = 256, 80
+
+
+def render_page(report: Report, survey: Survey, picture: "Callable[[int], Array | None]") -> str:
+    """`picture` gives a sample as uint8 RGB or gray, or None if it is not an image."""
+    import jinja2
+
+    document, roster = report.to_dict(), survey.roster
+
+    @cache
+    def tile(index: int) -> dict[str, Any] | None:
+        pixels = picture(index) if index < len(roster) else None
+        return None if pixels is None else {"index": index, "source": roster.sources[index], "uri": _data_uri(pixels)}
+
+    shown = min(len(roster), _SHOWN)
+    galleries = {
+        number: list(filter(None, map(tile, finding["samples"][:_PER_FINDING])))
+        for number, finding in enumerate(document["findings"])
+    }
+    prefix_tiles = list(filter(None, map(tile, range(shown))))
+    in_prefix, in_set = class_counts(roster)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = environment.from_string(Path(__file__).with_name("page.html.jinja").read_text("utf-8"))
+    return template.render(
+        document=document,
+        version=__version__,
+        verdict=verdict(document),
+        worst=next((f["severity"] for f in document["findings"] if f["severity"] != "note"), "fine"),
+        samples=describe_samples(document),
+        facts=list(fact_rows(document)),
+        galleries=galleries,
+        tiles=prefix_tiles,
+        prefix=min(len(roster), roster.prefix),
+        charts=_charts(survey) if survey.has_pictures else [],
+        classes=[(name[:_LONGEST_NAME], in_prefix[name], count) for name, count in in_set.most_common(_MOST_CLASSES)],
+        class_total=len(in_set),
+        skipped=document["skipped"][:_MOST_SKIPPED],
+    )
+
+
+def _data_uri(picture: Array) -> str:
+    height, width = picture.shape[:2]
+    scale = min(1, _PICTURE_SIDE / max(height, width))
+    size = (max(1, round(width * scale)), max(1, round(height * scale)))
+    small = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+    bgr = small if small.ndim == 2 else cv2.cvtColor(small, cv2.COLOR_RGB2BGR)
+    jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+
+
+def _charts(survey: Survey) -> list[dict[str, str]]:
+    """For each channel, the SVG points of the prefix's histogram and the whole set's."""
+    shares = survey.histograms / survey.histograms.sum(axis=2, keepdims=True)
+    tallest = min(shares.max(), 4 * np.percentile(shares, 90) + 0.01)  # a spike must not flatten the rest
+    xs = np.linspace(0, _CHART_WIDTH, shares.shape[2])
+    ys = _CHART_HEIGHT - np.minimum(shares / tallest, 1) * (_CHART_HEIGHT - 2)
+
+    def points(row: Array) -> str:
+        return " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(xs, row, strict=True))
+
+    names = ["gray"] if survey.spec.native_shape[2] == 1 else ["red", "green", "blue"]
+    return [{"name": name, "prefix": points(ys[0, c]), "whole": points(ys[1, c])} for c, name in enumerate(names)]

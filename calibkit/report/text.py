@@ -1,0 +1,215 @@
+"""Results as text for a terminal. Everything is drawn from the JSON document, so the two cannot disagree."""
+
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from calibkit.findings import SEVERITIES
+from calibkit.wording import counted, dimensions, listed
+
+Document = dict[str, Any]
+Row = tuple[str, str]
+_SCRIPT_ORIGINS = {"file": " (given)", "set": " (stored with the set)"}
+_STATES = {
+    "hailo_model": "parsed",
+    "fp_optimized_model": "optimized in float",
+    "quantized_model": "quantized",
+    "compiled_model": "compiled",
+}
+
+
+def verdict(document: Document) -> str:
+    """`1 error, 2 warnings`, or that nothing is wrong."""
+    counts = Counter(finding["severity"] for finding in document["findings"])
+    return (
+        ", ".join(counted(counts[severity], severity) for severity in SEVERITIES[:2] if counts[severity])
+        or "no problems found"
+    )
+
+
+def describe_samples(document: Document) -> str:
+    """`23 samples of 640x640x3 uint8`."""
+    shape = document["sample_shape"]
+    if shape is None:
+        return counted(document["count"], "image")
+    shapes = " + ".join(map(dimensions, shape.values() if isinstance(shape, dict) else [shape]))
+    return f"{counted(document['count'], 'sample')} of {shapes or 'one'} {document['dtype']}"
+
+
+def fact_rows(document: Document) -> Iterator[Row]:
+    """What went in, the path from preset, model and script to the target, and what the compiler will do."""
+    if "sources" in document:
+        yield (
+            "From",
+            f"{listed(document['sources'])}: {counted(document['pool'], 'candidate')}, seed {document['seed']}",
+        )
+    if "distinct" in document:
+        augmented = f"{document['real']} real and {document['augmented']} augmented; " if document["augmented"] else ""
+        yield "Samples", f"{augmented}{document['distinct']} distinct; values {_span(document['range'])}"
+    if classes := document.get("classes"):
+        yield (
+            "Classes",
+            f"{classes['in_set']}, of which {classes['in_prefix']} in the first {document['compiler']['statistics_samples']}",
+        )
+    yield from _target_rows(document.get("target"))
+    if compiler := document.get("compiler"):
+        yield (
+            "Compiler",
+            (f"with {compiler['count']} samples: " if "count" in compiler else "") + "; ".join(compiler["text"]),
+        )
+
+
+def _target_rows(target: Document | None) -> Iterator[Row]:
+    if target is None:
+        yield "Target", "none; pass --model or --preset to verify the shape, the framing and the normalization too"
+        return
+    model, script = target["model"], target["script"]
+    yield "Preset", target["preset"].get("name", "none")
+    if model:
+        about = [
+            _STATES.get(model["state"], model["state"]),
+            model["sdk_version"] and f"DFC {model['sdk_version']}",
+            model["hw_arch"],
+        ]
+        about.append(target["classes"] and counted(target["classes"], "class"))
+        yield "Model", f"{model['path'] or model['name']} ({', '.join(filter(None, about)) or model['kind'].upper()})"
+    else:
+        yield "Model", "none; pass --model FILE to verify the shape against it"
+    yield "Script", script["name"] + _SCRIPT_ORIGINS.get(script["origin"], "")
+    for item in target["inputs"]:
+        native = (
+            ""
+            if item["native_shape"] == item["sample_shape"]
+            else f" (the network's own is {dimensions(item['native_shape'])})"
+        )
+        yield "Input", f"{item['name']} takes samples of {dimensions(item['sample_shape'])}{native}"
+        if item["host_steps"]:
+            yield "On host", ", ".join(item["host_steps"])
+        yield "On chip", ", ".join(item["chip_steps"]) or "nothing"
+        if item["calibrated_range"]:
+            yield "Calibrated", f"on values {_span(item['calibrated_range'])}"
+
+
+def _span(ends: list[float]) -> str:
+    return f"{ends[0]:.4g}..{ends[1]:.4g}"
+
+
+def _wrapped(text: str, first: str, indent: int) -> str:
+    """Wrapped only on a terminal, so that a log can be searched line by line."""
+    width = min(shutil.get_terminal_size((0, 0)).columns, 120)
+    if width < 40:
+        return first + text
+    return textwrap.fill(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _table(rows: Iterator[Row] | list[Row]) -> str:
+    return "\n".join(_wrapped(value, f"  {label:<11} ", 14) for label, value in rows)
+
+
+def findings_text(document: Document, *, notes: bool = True) -> str:
+    blocks = []
+    for finding in document["findings"]:
+        if finding["severity"] == "note" and not notes:
+            continue
+        lines = [_wrapped(finding["message"], f"{finding['severity']} {finding['code']}: ", 4)]
+        if "data_at_fault" in finding:
+            lines.append(f"    Data at fault: {finding['data_at_fault']}")
+        if finding["samples"] and finding["sources"]:
+            lines.append(
+                _wrapped(
+                    listed(finding["sources"][:3]) + (", ..." if len(finding["samples"]) > 3 else ""), "    In: ", 8
+                )
+            )
+        if finding["why"] and finding["severity"] != "note":
+            lines.append(_wrapped(finding["why"], "    Why: ", 9))
+        blocks.append("\n".join([*lines, _wrapped(finding["fix"], "    Fix: ", 9)]))
+    return "\n".join(blocks)
+
+
+def _joined(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks))
+
+
+def build_text(document: Document) -> str:
+    if document["out"] is None:
+        return _joined(
+            f"Nothing was written: {verdict(document)}.", _table(fact_rows(document)), findings_text(document)
+        )
+    script = [*document["script_changes"], *document["script_remarks"]]
+    files = ", ".join([*document["written"], "model_script.alls", "manifest.json", "report.html"])
+    return _joined(
+        f"Built {describe_samples(document)} in {document['out']}: {verdict(document)}.",
+        _table([*fact_rows(document), ("Files", files)]),
+        "\n  ".join(["model_script.alls", *script]) if script else "",
+        findings_text(document),
+        "\n  ".join(["Next", *document["next"]]) if document["next"] else "",
+    )
+
+
+def check_text(document: Document) -> str:
+    title = f"Checked {describe_samples(document)} in {document['data']}: {verdict(document)}."
+    return _joined(title, _table(fact_rows(document)), findings_text(document))
+
+
+def inspect_text(document: Document) -> str:
+    shapes = " and ".join(f"(N, {', '.join(map(str, item['sample_shape']))})" for item in document["inputs"])
+    title = f"Calibration data must have the shape {shapes}: {verdict(document)}."
+    return _joined(title, _table(fact_rows(document)), findings_text(document))
+
+
+def evaluate_text(document: Document) -> str:
+    title = (
+        f"Signal to noise: {document['sqnr_db']:.2f} dB, calibrated on the first {document['calibration_samples']} "
+        f"samples and measured on {document['holdout_samples']} others."
+    )
+    outputs = [
+        f"{item['sqnr_db']:7.2f} dB  {item['name']}" for item in document["outputs"] if item["sqnr_db"] is not None
+    ]
+    layers = [
+        f"{item['missed']:7.0%}  {item['name']}: calibrated {_span(item['calibrated'])}, held out {_span(item['holdout'])}"
+        for item in document["layers"]
+    ]
+    return _joined(
+        title,
+        "\n  ".join(["Outputs", *outputs]),
+        "\n  ".join(["Layers whose held-out range the calibration misses most", *layers]) if layers else "",
+        findings_text(document),
+        _wrapped(document["caveat"], "", 0),
+    )
+
+
+def explain_text(document: Document) -> str:
+    unknown = "\n  ".join(["calibkit does not know these lines:", *document["unknown"]]) if document["unknown"] else ""
+    return (
+        _joined(findings_text(document), unknown)
+        or "The log holds no message that calibkit knows, and no line that looks like an error."
+    )
+
+
+def presets_text(presets: list[Document]) -> str:
+    """One preset in full, or many in a table."""
+    if len(presets) == 1:
+        preset = presets[0]
+        return _joined(
+            preset["name"],
+            "\n".join(f"  {key:<14} {value}" for key, value in preset.items() if key != "name" and value is not None),
+        )
+    width = max(len(preset["name"]) for preset in presets if preset["sample_shape"])
+    lines = [
+        f"{preset['name']:<{width}}  {dimensions(preset['sample_shape']):<12} {preset['resize']:<15} {preset.get('task', '')}"
+        for preset in presets
+        if preset["sample_shape"]
+    ]
+    others = ", ".join(preset["name"] for preset in presets if not preset["sample_shape"])
+    return _joined(
+        "\n".join(lines), _wrapped(f"These need more than images; `calibkit presets NAME` says what: {others}", "", 2)
+    )

@@ -1,0 +1,148 @@
+"""Data as people have it."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import cv2
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+import calibkit
+from making import TINY, codes, manifest_of, picture, sources_of, write, write_photos, write_tar
+
+
+def names(sources, **options):
+    return sorted(Path(source).name for source in sources_of(calibkit.build(sources, **TINY, **options)))
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """Six training and two validation pictures, with YOLO labels."""
+    write_photos(tmp_path / "ds/train/images", 6)
+    write_photos(tmp_path / "ds/valid/images", 2, first=6)
+    for number in range(6):
+        write(f"ds/train/labels/{number:04}.txt", f"{number % 2} 0.5 0.5 0.1 0.1\r\n")
+    return [f"{number:04}.png" for number in range(6)]
+
+
+def test_litter_loops_and_own_output_are_passed_over(tmp_path):
+    folder = write_photos(tmp_path / "my [best] photos é", 3)
+    for number, litter in enumerate(["._0.png", "__MACOSX/a.png", ".hidden/a.png", "0000.png:Zone.Identifier", "Thumbs.db"]):
+        (folder / litter).parent.mkdir(exist_ok=True)
+        Image.fromarray(picture(50 + number)).save(folder / litter, "PNG")
+    Image.fromarray(picture(9)).save(folder / "UPPER.JPG", "PNG")
+    Image.fromarray(picture(10)).save(folder / "no extension", "JPEG")
+    os.symlink(folder, folder / "loop")
+    calibkit.build(folder, size=40, resize="crop", format="images,npy-dir", out=folder / "earlier")
+    expected = ["0000.png", "0001.png", "0002.png", "UPPER.JPG", "no extension"]
+    assert names(folder) == names(f"{folder}/*") == expected
+
+
+def test_a_name_that_is_not_valid_text_is_read(cli, photos):
+    (photos / "0000.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
+    write(photos / os.fsdecode(b"\xff\x1b[2J.jpg"), "broken")
+    result = cli("build", photos, "--size", 32, "--resize", "crop", "--format", "npy,h5")
+    assert (result.status, "\x1b" in result.out, len(calibkit.load("calibset"))) == (0, False, 12)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train: train/images\nval: valid/images\ndownload: touch downloaded\n",
+        "train: ../train/images\nval: ../valid/images\n",
+        "\ufeffpath: C:\\Users\\me\\ds  \r\n\r\ntrain: Train\\Images  \r\nval: valid\\images\r\n",
+        "path: /content/datasets/ds\ntrain: [train/images]\nvalid: /content/datasets/ds/valid/images\n",
+        "path: train\ntrain: ../list.txt\nval: ../valid/images\n",
+    ],
+)
+def test_data_yaml_as_people_write_it(dataset, text):
+    write("ds/list.txt", "".join(f"./train/images/{name}\n" for name in dataset))
+    write("ds/data.yaml", text + "names: [cat, dog]\n")
+    calib = calibkit.build("ds/data.yaml", **TINY)
+    assert sources_of(calib) == sources_of(calibkit.build("ds/train/images", **TINY))
+    assert {sample["labels"][0] for sample in manifest_of(calib)["samples"][:2]} == {"cat", "dog"}
+    assert names("ds/data.yaml", split="val") == ["0006.png", "0007.png"]
+    assert not Path("downloaded").exists()
+
+
+def test_a_missing_split_or_path_is_explained(dataset):
+    with pytest.raises(calibkit.CalibkitError, match="--split val"):
+        names(write("ds/data.yaml", "val: valid/images"))
+    with pytest.raises(calibkit.CalibkitError, match=r"elsewhere.*does not exist"):
+        names(write("ds/data.yaml", "train: elsewhere"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_lists_and_coco_files_as_windows_saves_them(dataset, encoding):
+    lines = [f"train\\images\\{name}  \r\n\r\n" for name in [*dataset, "gone.png"]]
+    calib = calibkit.build(write("ds/list.txt", "".join(lines).encode(encoding)), **TINY)
+    assert sorted(Path(source).name for source in sources_of(calib)) == dataset
+    assert "unreadable-files" in codes(calib.report, "warning")
+    coco = {
+        "images": [{"id": number, "file_name": f"images\\{name} "} for number, name in enumerate(dataset)],
+        "annotations": [{"image_id": 4, "category_id": 9, "segmentation": [[1, 2]]}],
+        "categories": [{"id": 9, "name": "rare"}],
+    }
+    text = json.dumps(coco, indent=1).replace("\n", "\r\n")
+    samples = manifest_of(calibkit.build(write("ds/annotations/instances_train.json", text.encode(encoding)), **TINY))["samples"]
+    assert (len(samples), samples[0]["source"], samples[0]["labels"]) == (6, "ds/train/images/0004.png", ["rare"])
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar"])
+def test_an_archive_gives_the_same_set_as_its_folder(dataset, form):
+    write("ds/data.yaml", "train: ../train/images\nnames: [cat, dog]\n")
+    archive = shutil.make_archive("packed", form, ".", "ds")
+    before = set(os.listdir())
+    np.testing.assert_array_equal(calibkit.build(archive, **TINY)[:], calibkit.build("ds", **TINY)[:])
+    assert set(os.listdir()) == before
+
+
+def test_odd_archive_members_stay_inside(photos):
+    data = (photos / "0000.png").read_bytes()
+    assert names(write_tar("odd.tar", {"../../escape.png": data, "/abs/a.png": data})) == ["a.png"]
+    with zipfile.ZipFile("cut.zip", "w") as archive:
+        archive.writestr("a.png", data)
+    with pytest.raises(calibkit.CalibkitError, match="cut short"):
+        names(write("cut.zip", Path("cut.zip").read_bytes()[:200]))
+
+
+def test_arrays_of_the_targets_shape_are_not_cropped_again():
+    stack = np.stack([picture(seed, 224, 224) for seed in range(4)])
+    np.save("a.npy", stack)
+    np.save("fortran.npy", np.asfortranarray(stack))
+    np.savez("a.npz", images=stack.astype(np.float32), labels=np.arange(4), names=np.array(list("abcd"), object))
+    np.savez_compressed("packed.npz", stack)
+    with h5py.File("a.h5", "w") as file:
+        file["group/x"] = stack
+    Path("each").mkdir()
+    for number, sample in enumerate(stack):
+        np.save(f"each/{number}.npy", sample)
+    for source in ("a.npy", "fortran.npy", "a.npz", "packed.npz", "a.h5", "each", stack, list(stack)):
+        calib = calibkit.build(source, preset="resnet_v1_50")
+        assert {sample.tobytes() for sample in calib} == {sample.tobytes() for sample in stack}
+
+
+def test_pickles_and_channels_first_arrays_are_refused():
+    np.save("objects.npy", np.array([picture(0), picture(1, 9, 9)], object))
+    with pytest.raises(calibkit.CalibkitError, match="pickled"):
+        names("objects.npy")
+    with pytest.raises(calibkit.FindingsError, match="channels come first"):
+        names(np.zeros((5, 3, 32, 32), np.uint8))
+
+
+def test_video_frames_come_from_the_whole_clip_and_mix_with_photos(photos):
+    writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"MJPG"), 25, (80, 60))
+    for number in range(400):
+        writer.write(picture(1000 + number)[..., ::-1].copy())
+    writer.release()
+    calib = calibkit.build(["clip.avi", photos], size=(60, 80), resize="stretch", count=6)
+    frames = {int(source.rpartition("=")[2]): sample for source, sample in zip(sources_of(calib), calib, strict=True) if "#frame" in source}
+    assert {number // 100 for number in frames} == {0, 1, 2, 3} and len(frames) < 6
+    assert all(np.abs(sample.astype(int) - picture(1000 + number)).mean() < 8 for number, sample in frames.items())
+    with pytest.raises(calibkit.CalibkitError, match="video"):
+        names(write("broken.mp4", "not a video"))
