@@ -12,14 +12,16 @@ from calibkit.checks.faces import unaligned_faces
 from calibkit.checks.nms import nms_findings
 from calibkit.checks.prefix import class_coverage
 from calibkit.checks.quantity import duplicates, left_out, too_few
-from calibkit.checks.verdict import ignored_codes, ranked, survey_findings
+from calibkit.checks.verdict import survey_findings
 from calibkit.datasets.stored import load_kept
 from calibkit.errors import CalibkitError, FindingsError
 from calibkit.findings import Finding
+from calibkit.loaders.face_weights import face_weights
 from calibkit.loaders.pairing import gather_inputs
 from calibkit.loaders.pool import Pool
 from calibkit.parallel import opencv_single_threaded, worker_count
 from calibkit.preprocess.augment import load_augmenter
+from calibkit.preprocess.faces import FaceAligner
 from calibkit.report.facts import data_facts
 from calibkit.report.next_steps import next_steps
 from calibkit.report.page import render_page
@@ -43,6 +45,7 @@ from calibkit.target.rewrite import rewrite_script
 from calibkit.target.schedule import RECOMMENDED, read_schedule
 from calibkit.target.script import parse_script
 from calibkit.target.target import Target
+from calibkit.triage import ignored_codes, ranked
 from calibkit.wording import printable
 
 if TYPE_CHECKING:
@@ -191,9 +194,6 @@ class _Build:
                 "--augment, --align-faces and --format images need pictures in 0..255, but the sources are not."
             )
         if settings.align_faces:
-            from calibkit.loaders.face_weights import face_weights
-            from calibkit.preprocess.faces import FaceAligner
-
             aligner = FaceAligner(face_weights(self.face_detector))
         augmenter = load_augmenter(settings.augment) if settings.augment else None
         for_hailomz = "images" in settings.format

@@ -8,7 +8,7 @@ from calibkit.checks.faces import unaligned_faces
 from calibkit.checks.nms import nms_findings
 from calibkit.checks.prefix import class_coverage
 from calibkit.checks.quantity import duplicates, left_out, too_few
-from calibkit.checks.verdict import ignored_codes, ranked, survey_findings
+from calibkit.checks.verdict import survey_findings
 from calibkit.datasets.anyones import open_dataset
 from calibkit.datasets.integrity import manifest_findings
 from calibkit.datasets.scan import Scan
@@ -19,6 +19,7 @@ from calibkit.report.page import render_page
 from calibkit.results import Report, by_input
 from calibkit.target.options import PathLike, TargetOptions, check_keywords
 from calibkit.target.schedule import Schedule
+from calibkit.triage import ignored_codes, ranked
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,6 +9,7 @@ from calibkit.target.preset import Preset
 from calibkit.target.readers import Runner
 from calibkit.target.resolve import preset_sample_shape, resolve
 from calibkit.target.schedule import RECOMMENDED
+from calibkit.triage import ignored_codes, ranked
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -23,7 +24,6 @@ def inspect(
     # Imported here so that `presets` starts without numpy and OpenCV.
     from calibkit.checks.nms import nms_findings
     from calibkit.checks.values import RAW, normalization_findings
-    from calibkit.checks.verdict import ignored_codes, ranked
 
     check_keywords(description)
     ignored = ignored_codes(ignore)

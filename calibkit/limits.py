@@ -13,7 +13,8 @@ SCRIPT_BYTES = 2 * MIB
 YAML_BYTES = 4 * MIB
 YAML_NODES = 200_000  # with every alias expanded
 CONFIG_BYTES = 4 * MIB  # an NMS config, HAR metadata, a label file
-LIST_BYTES = 256 * MIB  # a list of paths, a manifest, a log
+LIST_BYTES = 256 * MIB  # a list of paths, a manifest
+LOG_BYTES = 64 * MIB
 COCO_BYTES = GIB
 NESTING = 32  # of scripts and YAML
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from making import write_photos
 
 from calibkit.cli.main import main
-from making import write_photos
 
 _RELAXED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_RELAXED)

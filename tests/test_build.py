@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from making import NORMALIZATION, TINY, codes, graph, manifest_of, picture, script_of, sources_of, write, write_har
 from PIL import Image
 
 import calibkit
-from making import NORMALIZATION, TINY, codes, graph, manifest_of, picture, script_of, sources_of, write, write_har
 
 
 def test_a_set_is_raw_uint8_with_the_normalization_in_its_script(photos):
@@ -71,7 +71,8 @@ def test_unreadable_files_are_named_and_replaced(photos):
 
 def test_the_seed_alone_decides_the_bytes(photos):
     one, eight, other = (
-        np.asarray(calibkit.build(photos, **TINY, workers=workers, seed=seed)) for workers, seed in [(1, 0), (8, 0), (8, 1)]
+        np.asarray(calibkit.build(photos, **TINY, workers=workers, seed=seed))
+        for workers, seed in [(1, 0), (8, 0), (8, 1)]
     )
     assert one.tobytes() == eight.tobytes() != other.tobytes()
 
@@ -168,7 +169,11 @@ def test_without_a_source_a_usual_folder_is_taken_and_named(cli, photos):
 
 def test_strict_and_ignore_decide_the_exit_status(cli, photos):
     base = ("build", photos, "--size", "32", "--resize", "stretch")
-    assert [cli(*base, *more).status for more in [(), ("--strict",), ("--strict", "--ignore", "too-few-samples")]] == [0, 1, 0]
+    assert [cli(*base, *more).status for more in [(), ("--strict",), ("--strict", "--ignore", "too-few-samples")]] == [
+        0,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +224,9 @@ def test_importing_and_listing_presets_loads_nothing_heavy():
 def test_printed_commands_keep_odd_names_as_text(cli, photos):
     out = "my set; $(touch x)"
     write("data.yaml", "train: photos\nnames: [cat, dog]\n")
-    lines = cli("build", "data.yaml", "--preset", "yolov8n", "-n", 2, "--format", "images", "-o", out, "--json").json["next"]
+    lines = cli("build", "data.yaml", "--preset", "yolov8n", "-n", 2, "--format", "images", "-o", out, "--json").json[
+        "next"
+    ]
     assert shlex.split(lines[-1]) == [
         *("hailomz", "compile", "yolov8n", "--ckpt", "MODEL.onnx", "--calib-path", f"{out}/images"),
         *("--classes", "2", "--hw-arch", "hailo8l"),

@@ -8,10 +8,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from making import SAMPLES, picture, write
 from PIL import Image, ImageFile, features
 
 import calibkit
-from making import SAMPLES, picture, write
 
 
 def decoded(path, size):
@@ -44,7 +44,10 @@ def test_every_unusual_file_matches_its_reference_or_another_decoder(shared):
     assert compared > 210
 
 
-@pytest.mark.parametrize(("pattern", "upright"), [("exif-orientation/*.jpg", "Landscape_1.jpg"), ("pillow/hopper_orientation*", "hopper.png")])
+@pytest.mark.parametrize(
+    ("pattern", "upright"),
+    [("exif-orientation/*.jpg", "Landscape_1.jpg"), ("pillow/hopper_orientation*", "hopper.png")],
+)
 def test_real_files_in_all_orientations_come_out_upright(shared, pattern, upright):
     files = sorted((shared / "data/formats").glob(pattern))
     expected = np.asarray(Image.open(files[0].with_name(upright)).convert("RGB").resize((48, 48), Image.BOX))

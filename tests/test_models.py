@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from making import NORMALIZATION, codes, finding, graph, picture, sources_of, write, write_har, write_photos
 from onnx import TensorProto, helper, numpy_helper
 
 import calibkit
-from making import NORMALIZATION, codes, finding, graph, picture, sources_of, write, write_har, write_photos
 
 
 def shapes(model, **options):
@@ -37,7 +37,9 @@ def test_real_models_are_read(shared, name, shape):
 
 
 def test_a_set_for_a_real_har_passes_check_and_its_calibrated_range_is_compared(shared, cli):
-    parsed, quantized = (shared / f"hailo/har/jet_classifier_3ch_8-16-32_{state}.har" for state in ("parsed", "quantized"))
+    parsed, quantized = (
+        shared / f"hailo/har/jet_classifier_3ch_8-16-32_{state}.har" for state in ("parsed", "quantized")
+    )
     assert cli("build", shared / "data/coco", "--model", parsed, "--resize", "stretch").status == 0
     assert cli("check", "calibset/calib_set.npy", "--model", parsed).status == 0
     assert "0..0.7124" in cli("inspect", quantized).out
@@ -61,12 +63,16 @@ def test_zoo_scripts_replay_to_their_feed_shape_without_an_error(shared):
             assert ("missing-normalization" in codes(calib.report, "note")) == folded
             replayed += 1
         else:
-            assert calibkit.inspect(write_har("any.har", graph([(64, 64, 1 if "dncnn" in script.name else 3)])), script=script).inputs
+            assert calibkit.inspect(
+                write_har("any.har", graph([(64, 64, 1 if "dncnn" in script.name else 3)])), script=script
+            ).inputs
     assert replayed == 22
 
 
 def test_the_script_is_replayed_once_on_the_native_graph():
-    script = "resize(resize_shapes=[100, 200])\nx = input_conversion(input_layer1, nv12_to_rgb, emulator_support=True)\n"
+    script = (
+        "resize(resize_shapes=[100, 200])\nx = input_conversion(input_layer1, nv12_to_rgb, emulator_support=True)\n"
+    )
     har = write_har("q.har", graph([(50, 200, 3)]), native=graph([(32, 32, 3)]), script=script, mode="w:gz")
     assert shapes(har) == [[50, 200, 3]]
     assert shapes(har, script=write("other.alls", NORMALIZATION)) == [[32, 32, 3]]

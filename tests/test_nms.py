@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from making import NORMALIZATION, codes, finding, graph, picture, script_of, write, write_har, yolo_heads
 from onnx import TensorProto, helper, numpy_helper
 
 import calibkit
-from making import NORMALIZATION, codes, finding, graph, picture, script_of, write, write_har, yolo_heads
 
 DECODERS = [
     {"stride": stride, "reg_layer": f"conv{number}", "cls_layer": f"yolov8s/conv{number + 1}"}
@@ -75,7 +75,9 @@ def test_a_missing_config_is_a_warning_unless_the_har_holds_it():
 @pytest.mark.parametrize(("extra", "config"), [(0, {}), (32, {"proto": [{"number": 32}]})])
 def test_yolov5_heads_count_anchors(extra, config):
     har = write_har("v5.har", graph([(640, 640, 3)], {"conv55": (80, 80, 3 * (7 + 5 + extra))}))
-    write("v5.json", json.dumps({"classes": 80, "bbox_decoders": [{"w": [1, 2, 3], "encoded_layer": "conv55"}], **config}))
+    write(
+        "v5.json", json.dumps({"classes": 80, "bbox_decoders": [{"w": [1, 2, 3], "encoded_layer": "conv55"}], **config})
+    )
     result = calibkit.inspect(har, script=write("v5.alls", 'nms_postprocess("v5.json", yolov5)'))
     assert "--classes 7" in finding(result, "nms-classes").fix
 
@@ -105,9 +107,13 @@ def test_64_classes_are_told_apart_by_their_onnx_names_or_not_at_all():
     assert "cannot tell" in finding(calibkit.inspect(detector(64)), "nms-layers").message
     assert "nms_postprocess" not in script_of(calibkit.build([picture(0)], model="yolo.har", preset="yolov8"))
     heads = yolo_heads(64)
-    names = {layer: [f"/model.22/cv{3 - at % 2}.{at // 2}/cv{3 - at % 2}.{at // 2}.2/Conv"] for at, layer in enumerate(heads)}
+    names = {
+        layer: [f"/model.22/cv{3 - at % 2}.{at // 2}/cv{3 - at % 2}.{at // 2}.2/Conv"] for at, layer in enumerate(heads)
+    }
     har = write_har("named.har", graph([(640, 640, 3)], heads, original_names=names))
-    assert "change_output_activation(conv41, sigmoid)" in script_of(calibkit.build([picture(0)], model=har, preset="yolov8"))
+    assert "change_output_activation(conv41, sigmoid)" in script_of(
+        calibkit.build([picture(0)], model=har, preset="yolov8")
+    )
 
 
 def test_an_ultralytics_onnx_gives_its_class_count_and_end_nodes():

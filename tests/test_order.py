@@ -9,15 +9,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from making import TINY, graph, manifest_of, picture, sources_of, write, write_har, write_photos
 from PIL import Image
 
 import calibkit
-from making import TINY, graph, manifest_of, picture, sources_of, write, write_har, write_photos
 
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_roboflow_export_puts_its_different_photos_first(shared, zipped):
-    source = shutil.make_archive("export", "zip", shared / "data", "roboflow") if zipped else shared / "data/roboflow/data.yaml"
+    source = (
+        shutil.make_archive("export", "zip", shared / "data", "roboflow")
+        if zipped
+        else shared / "data/roboflow/data.yaml"
+    )
     sources = sources_of(calibkit.build(source, preset="yolov8s"))
     assert len(sources) == 62
     assert len({source.partition(".rf.")[0] for source in sources[:21]}) == 21

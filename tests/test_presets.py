@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from making import SAMPLES, picture, script_of, sources_of, write
 from PIL import Image
 
 import calibkit
-from making import SAMPLES, picture, script_of, sources_of, write
 
 
 @pytest.fixture(scope="module")
@@ -70,12 +70,17 @@ def test_names_match_loosely(typed, name):
 
 
 def test_yolov8_and_yolo11_come_in_every_size():
-    names = [f"{family}{size}{task}" for family in ("yolov8", "yolo11") for size in "nsmlx" for task in ("", "_seg", "_pose")]
+    names = [
+        f"{family}{size}{task}" for family in ("yolov8", "yolo11") for size in "nsmlx" for task in ("", "_seg", "_pose")
+    ]
     assert all(calibkit.presets(name)[0]["sample_shape"] == [640, 640, 3] for name in names)
 
 
 def test_a_users_preset_file_works_as_windows_saves_it():
-    write("mine.yaml", "\ufeffsize: 48x64\r\nresize: Letterbox\r\npad: 7\r\ncentred: false\r\nmean: 1\r\nstd: [20, 30, 40]\r\n")
+    write(
+        "mine.yaml",
+        "\ufeffsize: 48x64\r\nresize: Letterbox\r\npad: 7\r\ncentred: false\r\nmean: 1\r\nstd: [20, 30, 40]\r\n",
+    )
     calib = calibkit.build([picture(0, 24, 64)], preset="mine.yaml")
     np.testing.assert_array_equal(calib[0][:24], picture(0, 24, 64))
     assert (calib[0][24:] == 7).all()
@@ -106,7 +111,9 @@ def test_every_recipe_takes_extreme_shapes(preset):
 
 @pytest.mark.parametrize("preset", one_preset_of_each_recipe())
 def test_images_give_the_same_samples_when_hailomz_applies_its_recipe_again(preset):
-    calib = calibkit.build([SAMPLES / "coffee.jpg", SAMPLES / "grace_hopper.jpg"], preset=preset, format="npy,images", out="set")
+    calib = calibkit.build(
+        [SAMPLES / "coffee.jpg", SAMPLES / "grace_hopper.jpg"], preset=preset, format="npy,images", out="set"
+    )
     zoo = {"resize": "central_crop"} if preset.startswith("arcface") else {}
     for index, sample in enumerate(calib):
         np.testing.assert_array_equal(calibkit.build(f"set/images/{index:05}.png", preset=preset, **zoo)[0], sample)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from making import NORMALIZATION, TINY, codes, graph, picture, script_of, write, write_har, write_photos
 
 import calibkit
-from making import NORMALIZATION, TINY, codes, graph, picture, script_of, write, write_har, write_photos
 
 IMAGE = picture(5, 32, 32)
 
@@ -116,9 +116,17 @@ FLAVOR, FINETUNE = "model_optimization_flavor", "post_quantization_optimization(
 @pytest.mark.parametrize(
     ("script", "mode", "expected"),
     [
-        ("", "auto", f"{FLAVOR}(optimization_level=2, compression_level=0)\n{FINETUNE}, policy=enabled, dataset_size=3)\n"),
+        (
+            "",
+            "auto",
+            f"{FLAVOR}(optimization_level=2, compression_level=0)\n{FINETUNE}, policy=enabled, dataset_size=3)\n",
+        ),
         ("", "off", ""),
-        (f"{FINETUNE}, policy=enabled, dataset_size = 4000) # x", "auto", f"{FINETUNE}, policy=enabled, dataset_size = 3) # x\n"),
+        (
+            f"{FINETUNE}, policy=enabled, dataset_size = 4000) # x",
+            "auto",
+            f"{FINETUNE}, policy=enabled, dataset_size = 3) # x\n",
+        ),
         (f"{FINETUNE}, policy=disabled)\n", "on", f"{FINETUNE}, policy=disabled)\n"),
         (f"{FLAVOR}(optimization_level=0)\n", "auto", f"{FLAVOR}(optimization_level=0)\n"),
         (
@@ -153,14 +161,25 @@ LINES = [
     "nms_postprocess('../cfg/nms.json', meta_arch=yolov8, engine=cpu)",
     "post_quantization_optimization(adaround, policy=enabled, dataset_size=256)",
 ]
-FLAVORS = ["", f"{FLAVOR}()", f"{FLAVOR}(compression_level=0,)", *(f"{FLAVOR}(optimization_level={n})" for n in range(5))]
-FINETUNES = ["", *(f"{FINETUNE}{rest})" for rest in ("", ", policy=enabled", ", policy=disabled", ", dataset_size=4000", ",\n dataset_size=2"))]
+FLAVORS = [
+    "",
+    f"{FLAVOR}()",
+    f"{FLAVOR}(compression_level=0,)",
+    *(f"{FLAVOR}(optimization_level={n})" for n in range(5)),
+]
+FINETUNES = [
+    "",
+    *(
+        f"{FINETUNE}{rest})"
+        for rest in ("", ", policy=enabled", ", policy=disabled", ", dataset_size=4000", ",\n dataset_size=2")
+    ),
+]
 
 
 @given(
-    st.tuples(st.lists(st.sampled_from(LINES), unique=True), st.sampled_from(FLAVORS), st.sampled_from(FINETUNES)).flatmap(
-        lambda parts: st.permutations([*parts[0], *parts[1:]])
-    ),
+    st.tuples(
+        st.lists(st.sampled_from(LINES), unique=True), st.sampled_from(FLAVORS), st.sampled_from(FINETUNES)
+    ).flatmap(lambda parts: st.permutations([*parts[0], *parts[1:]])),
     st.sampled_from(["auto", "on", "off"]),
     st.sampled_from(["\n", "\r\n"]),
 )
@@ -175,7 +194,10 @@ def test_the_written_script_loses_no_line_and_building_from_it_changes_nothing(t
     assert (script_of(second), second.report.to_dict()["script_changes"]) == (written, [])
     for before, after in zip(original.splitlines(), written.splitlines(), strict=False):
         kept = iter(re.findall(r"\w+", after))
-        assert all(word in kept for word in re.findall(r"\w+", re.sub(r"(?<=dataset_size=)\d+", "", before))), (before, after)
+        assert all(word in kept for word in re.findall(r"\w+", re.sub(r"(?<=dataset_size=)\d+", "", before))), (
+            before,
+            after,
+        )
     assert len(written.splitlines()) >= len(original.splitlines())
     assert max(written.count(FLAVOR), written.count(FINETUNE)) <= 1
     assert all(Path(path).is_file() for path in re.findall(r'nms_postprocess\(["\'](.*?)["\']', written))

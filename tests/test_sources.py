@@ -10,10 +10,10 @@ import cv2
 import h5py
 import numpy as np
 import pytest
+from making import TINY, codes, manifest_of, picture, sources_of, write, write_photos, write_tar
 from PIL import Image
 
 import calibkit
-from making import TINY, codes, manifest_of, picture, sources_of, write, write_photos, write_tar
 
 
 def names(sources, **options):
@@ -32,7 +32,9 @@ def dataset(tmp_path):
 
 def test_litter_loops_and_own_output_are_passed_over(tmp_path):
     folder = write_photos(tmp_path / "my [best] photos é", 3)
-    for number, litter in enumerate(["._0.png", "__MACOSX/a.png", ".hidden/a.png", "0000.png:Zone.Identifier", "Thumbs.db"]):
+    for number, litter in enumerate(
+        ["._0.png", "__MACOSX/a.png", ".hidden/a.png", "0000.png:Zone.Identifier", "Thumbs.db"]
+    ):
         (folder / litter).parent.mkdir(exist_ok=True)
         Image.fromarray(picture(50 + number)).save(folder / litter, "PNG")
     Image.fromarray(picture(9)).save(folder / "UPPER.JPG", "PNG")
@@ -89,7 +91,9 @@ def test_lists_and_coco_files_as_windows_saves_them(dataset, encoding):
         "categories": [{"id": 9, "name": "rare"}],
     }
     text = json.dumps(coco, indent=1).replace("\n", "\r\n")
-    samples = manifest_of(calibkit.build(write("ds/annotations/instances_train.json", text.encode(encoding)), **TINY))["samples"]
+    samples = manifest_of(calibkit.build(write("ds/annotations/instances_train.json", text.encode(encoding)), **TINY))[
+        "samples"
+    ]
     assert (len(samples), samples[0]["source"], samples[0]["labels"]) == (6, "ds/train/images/0004.png", ["rare"])
 
 
@@ -141,7 +145,11 @@ def test_video_frames_come_from_the_whole_clip_and_mix_with_photos(photos):
         writer.write(picture(1000 + number)[..., ::-1].copy())
     writer.release()
     calib = calibkit.build(["clip.avi", photos], size=(60, 80), resize="stretch", count=6)
-    frames = {int(source.rpartition("=")[2]): sample for source, sample in zip(sources_of(calib), calib, strict=True) if "#frame" in source}
+    frames = {
+        int(source.rpartition("=")[2]): sample
+        for source, sample in zip(sources_of(calib), calib, strict=True)
+        if "#frame" in source
+    }
     assert {number // 100 for number in frames} == {0, 1, 2, 3} and len(frames) < 6
     assert all(np.abs(sample.astype(int) - picture(1000 + number)).mean() < 8 for number, sample in frames.items())
     with pytest.raises(calibkit.CalibkitError, match="video"):

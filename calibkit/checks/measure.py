@@ -60,6 +60,8 @@ class Measurement(NamedTuple):
     low: float
     high: float
     look: Look | None
+    squeezed: bool = False
+    """True if the photo is known to have had another aspect ratio than the network."""
 
 
 def measure(sample: Array, picture: "Array | None", content: Box | None) -> Measurement:

@@ -8,7 +8,7 @@ from calibkit.spec import Array
 
 FLAT_CONTRAST = 2
 NOISE_ROUGHNESS, NOISE_CONTRAST, NOISE_CORRELATION = 0.95, 10, 0.3
-DARK, BRIGHT = 30, 210
+DARK, BRIGHT = 30, 200
 BLURRY_SHARPNESS = 0.25
 _STRAY_SHARE, _MANY_SHARE = 0.02, 0.25
 _UNLESS_REAL = "If the device will see the same, keep them and pass --ignore"

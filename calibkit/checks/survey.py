@@ -66,10 +66,12 @@ class Survey:
         self._direction_sums = np.zeros((2, 64))
         self._direction_counts = np.zeros((2, 2))  # how many, and the sum of their squared lengths
         self._ranges, self._traits, self._hues = array("d"), array("f"), array("f")
+        self._squeezed = bytearray()
 
     def add(self, measurement: Measurement, role: Role) -> None:
         in_prefix = len(self._ranges) < 2 * self.roster.prefix
         self._ranges.extend(measurement[:2])
+        self._squeezed.append(measurement.squeezed)
         if (look := measurement.look) is None:
             return
         self._traits.extend(look.traits)
@@ -84,6 +86,11 @@ class Survey:
     @property
     def has_pictures(self) -> bool:
         return len(self._traits) > 0
+
+    @property
+    def squeezed(self) -> Array:
+        """A mask of the samples whose photo had another aspect ratio."""
+        return np.array(self._squeezed, bool)
 
     @cached_property
     def ranges(self) -> Array:

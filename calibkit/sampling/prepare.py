@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from calibkit.loaders.pool import Candidate, Skipped
 from calibkit.parallel import MemoryBudget
 from calibkit.preprocess.augment import Augmenter
 from calibkit.preprocess.colour import gray
+from calibkit.preprocess.faces import FaceAligner
 from calibkit.preprocess.feed import Viewer, finish, in_fed_order, to_picture, to_sample
 from calibkit.preprocess.geometry import Fitted, Photo, spare_resolution
 from calibkit.preprocess.hailomz import needs_whole_photo, with_margin
@@ -20,9 +21,6 @@ from calibkit.preprocess.kernels import resize
 from calibkit.sampling.user_arrays import as_photo, as_sample
 from calibkit.spec import Array, InputSpec
 from calibkit.store.manifest import sample_hash
-
-if TYPE_CHECKING:
-    from calibkit.preprocess.faces import FaceAligner
 
 
 class Job(NamedTuple):
@@ -67,7 +65,7 @@ class Preparer:
     dtype: np.dtype[Any]
     exact_decode: bool = False
     for_hailomz: bool = False
-    aligner: "FaceAligner | None" = None
+    aligner: FaceAligner | None = None
     augmenter: Augmenter | None = None
     seed: int = 0
     _memory: MemoryBudget = field(default_factory=MemoryBudget)
@@ -142,7 +140,8 @@ class Preparer:
                 image = with_margin(fed, recipe) if fed.shape[:2] == spec.size_hw else None
             elif not ready and recipe == spec.recipe:
                 image = in_fed_order(photo.pixels, spec)
-        return _Part(sample, measure(sample, *fitted), image)
+        squeezed = abs(photo.size_hw[0] * spec.size_hw[1] / (photo.size_hw[1] * spec.size_hw[0]) - 1) > 0.05
+        return _Part(sample, measure(sample, *fitted)._replace(squeezed=squeezed), image)
 
     def _ready(self, photo: Photo, spec: InputSpec, job: Job) -> Fitted:
         """Any padding is found from the pixels, and an augmentation leaves it alone."""

@@ -1,0 +1,156 @@
+"""Aligns faces to the ArcFace template: a detection on a reduced copy, a second look at each face, and one warp."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from calibkit.preprocess.face_detector import Detection, FaceDetector, scale_of, transformed
+from calibkit.spec import Array, Size
+
+SIDE = 112
+TEMPLATE = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+ALIGNED_WITHIN = 9.0  # pixels of the template by which a crop may be off and still count as aligned
+
+_MARGIN = 40  # around the template for the second look, because the detector needs the whole head
+# Long side and rotation of each reduced copy, until a face is found: usual, small, tiny, very large and tilted faces.
+_SEARCHES = ((640, 0), (1280, 0), (2048, 0), (160, 0), (480, 45), (480, -45))
+_SURE, _SURE_ALONE = 0.85, 0.8
+_SMALLEST_FACE = 32  # pixels wide, for the further faces of a photo
+_BARELY_FOUND = 20  # pixels wide in a reduced copy: smaller faces may have been missed
+
+
+class Face(NamedTuple):
+    crop: Array
+    box: tuple[int, ...]
+    """x, y, width and height in the upright photo."""
+
+
+class FaceAligner:
+    """Safe to call from many threads."""
+
+    def __init__(self, weights: Path) -> None:
+        self._detect = FaceDetector(weights)
+
+    def __call__(self, photo: Array, size_hw: Size, *, every_face: bool) -> list[Face]:
+        """The main face of an RGB photo, and with `every_face` then the others that are large and sure enough."""
+        if photo.shape[:2] == size_hw and (face := self.aligned_face(photo)):
+            return [Face(photo, _whole_numbers(face.box))]
+        template = TEMPLATE * min(size_hw) / SIDE + (np.array(size_hw[::-1]) - min(size_hw)) / 2
+        faces = self._find(photo, every_face=every_face)
+        return [
+            Face(_warp(photo, similarity(face.landmarks, template), size_hw), _whole_numbers(face.box))
+            for face in faces
+        ]
+
+    def aligned_face(self, crop: Array) -> Detection | None:
+        """The face in `crop`, if it already sits where the template wants it."""
+        scale = SIDE / min(crop.shape[:2])
+        shift = (SIDE - scale * np.array(crop.shape[1::-1])) / 2
+        to_template = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]])
+        face = self._look_again(crop, to_template)
+        if face is None:
+            return None
+        correction = similarity(transformed(face.landmarks, to_template), TEMPLATE)
+        return (
+            face
+            if np.linalg.norm(transformed(TEMPLATE, correction) - TEMPLATE, axis=1).mean() < ALIGNED_WITHIN
+            else None
+        )
+
+    def _find(self, photo: Array, *, every_face: bool) -> list[Detection]:
+        found: list[Detection] = []
+        for reduced, to_reduced in _reduced_copies(photo):
+            back = cv2.invertAffineTransform(to_reduced)
+            first = sorted(self._detect(reduced), key=lambda face: -_prominence(face, reduced))
+            faces: list[Detection] = []
+            for face in first:
+                if faces and (not every_face or face.box[2] * scale_of(back) < _SMALLEST_FACE):
+                    continue
+                to_template = similarity(transformed(face.landmarks, back), TEMPLATE)
+                if scale_of(to_template) <= scale_of(to_reduced):  # the reduced copy shows the face large enough
+                    again = self._look_again(reduced, similarity(face.landmarks, TEMPLATE))
+                    again = again and again.moved(back)
+                else:
+                    again = self._look_again(photo, to_template)
+                if again and again.score >= (_SURE if faces else _SURE_ALONE):
+                    faces.append(again)
+            found = max(found, faces, key=len)
+            may_be_more = every_face and scale_of(back) > 1 and any(face.box[2] < _BARELY_FOUND for face in first)
+            if found and not may_be_more:
+                break
+        return found
+
+    def _look_again(self, image: Array, to_template: Array) -> Detection | None:
+        """Landmarks are more exact on a face that is upright and of the usual size."""
+        to_view = to_template + np.array([[0, 0, _MARGIN], [0, 0, _MARGIN]])
+        faces = self._detect(_warp(image, to_view, (SIDE + 2 * _MARGIN,) * 2))
+        distances = [np.linalg.norm(face.landmarks - _MARGIN - TEMPLATE, axis=1).mean() for face in faces]
+        if not faces or min(distances) > SIDE / 4:
+            return None
+        return faces[int(np.argmin(distances))].moved(cv2.invertAffineTransform(to_view))
+
+
+def similarity(points: Array, template: Array) -> Array:
+    """The 2x3 rotation, scale and shift that take `points` nearest to `template`, by least squares."""
+    source, goal = points @ [1, 1j], template @ [1, 1j]
+    centred = source - source.mean()
+    factor = np.vdot(centred, goal) / max(np.vdot(centred, centred).real, 1e-9)
+    shift = goal.mean() - factor * source.mean()
+    return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
+
+
+def _prominence(face: Detection, image: Array) -> float:
+    """The main face is large, sure and, of two alike, the one nearer the centre."""
+    size = np.array(image.shape[1::-1])
+    off_centre = np.linalg.norm((face.box[:2] + face.box[2:] / 2) / size - 0.5)
+    return float(abs(face.box[2] * face.box[3]) * face.score**8 * (1 - off_centre))
+
+
+def _reduced_copies(photo: Array) -> Iterator[tuple[Array, Array]]:
+    """Each with the matrix that leads to it."""
+    height, width = photo.shape[:2]
+    tried = set()
+    for side, degrees in _SEARCHES:
+        scale = min(1, side / max(height, width))
+        if (scale, degrees) in tried:
+            continue
+        tried.add((scale, degrees))
+        size = (max(1, round(width * scale)), max(1, round(height * scale)))
+        doubled = (
+            cv2.resize(photo, (2 * size[0], 2 * size[1])) if scale < 0.5 else photo
+        )  # far quicker than one area resize
+        reduced = cv2.resize(doubled, size, interpolation=cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR)
+        turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), degrees, 1)
+        shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
+        yield (cv2.warpAffine(reduced, turn, size) if degrees else reduced), turn @ shrink
+
+
+def _warp(image: Array, matrix: Array, size_hw: Size) -> Array:
+    """`cv2.warpAffine` with a black border. Where it shrinks, the face is averaged down first, so nothing aliases."""
+    height, width = size_hw
+    corners = transformed(
+        np.array([[0, 0], [width, 0], [0, height], [width, height]]), cv2.invertAffineTransform(matrix)
+    )
+    step = max(1, int(1 / max(scale_of(matrix), 1e-3)))
+    left, top = np.clip(corners.min(axis=0) - 2 * step, 0, image.shape[1::-1]).astype(int)
+    right, bottom = np.clip(corners.max(axis=0) + 2 * step, 0, image.shape[1::-1]).astype(int)
+    blocks = ((right - left) // step, (bottom - top) // step)
+    if min(blocks) < 1:
+        return np.zeros((height, width, 3), np.uint8)
+    region = cv2.resize(
+        image[top : top + blocks[1] * step, left : left + blocks[0] * step], blocks, interpolation=cv2.INTER_AREA
+    )
+    matrix = matrix @ np.array([[step, 0, left + (step - 1) / 2], [0, step, top + (step - 1) / 2], [0, 0, 1]])
+    if scale_of(matrix) > 0.85:
+        return cv2.warpAffine(region, matrix, (width, height))
+    doubled = cv2.warpAffine(region, 2 * matrix + np.array([[0, 0, 0.5], [0, 0, 0.5]]), (2 * width, 2 * height))
+    return cv2.resize(doubled, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _whole_numbers(box: Array) -> tuple[int, ...]:
+    return tuple(round(float(value)) for value in box)
