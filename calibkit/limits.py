@@ -18,5 +18,6 @@ LOG_BYTES = 64 * MIB
 COCO_BYTES = GIB
 NESTING = 32  # of scripts and YAML
 
-BYTES_IN_FLIGHT = 128 * MIB  # of photos being decoded, and again of samples waiting their turn
+DECODING_BYTES = 192 * MIB  # of photos being decoded at one time
+WAITING_BYTES = 64 * MIB  # of results waiting their turn
 THREADS = 32

@@ -15,6 +15,9 @@ from calibkit.errors import CalibkitError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+# Once glibc has freed a block this large, it recycles smaller ones and stops faulting in fresh pages for each picture.
+_RECYCLED_BYTES = 6 * limits.MIB
+
 
 def worker_count(workers: int | None) -> int:
     """The number of threads to use: as asked, or one for each core that this process may run on."""
@@ -29,8 +32,9 @@ def ordered_map(
     work: Callable[[Item], Outcome], items: Iterable[Item], workers: int, item_bytes: int
 ) -> Generator[Outcome, None, None]:
     """`map(work, items)` on threads, running ahead by no more than the memory limit allows."""
-    ahead = max(2, min(4 * workers, limits.BYTES_IN_FLIGHT // 2 // max(item_bytes, 1)))
+    ahead = max(2, min(4 * workers, limits.WAITING_BYTES // max(item_bytes, 1)))
     pending: deque[Future[Outcome]] = deque()
+    bytes(_RECYCLED_BYTES)
     pool = ThreadPoolExecutor(min(workers, ahead, limits.THREADS))
     try:
         for item in items:
@@ -46,7 +50,7 @@ def ordered_map(
 class MemoryBudget:
     """Makes threads wait until the bytes they are about to allocate fit. One too large for it runs alone."""
 
-    def __init__(self, size: int = limits.BYTES_IN_FLIGHT) -> None:
+    def __init__(self, size: int = limits.DECODING_BYTES) -> None:
         self._size = self._free = size
         self._changed = threading.Condition()
 

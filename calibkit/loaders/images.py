@@ -15,11 +15,13 @@ from calibkit.spec import Array, Size
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
 _RARER_FORMATS = ("WEBP", "TIFF", "AVIF", "HEIF")
 _ORIENTATION = 0x0112
+_AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", 0)  # from OpenCV 4.11
+# By reduction; a colour flag is added to these.
 _JPEG_FLAGS = {
-    1: cv2.IMREAD_COLOR,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    8: cv2.IMREAD_REDUCED_COLOR_8,
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 
 
@@ -51,17 +53,17 @@ class ImageFile:
         """Roughly the bytes that decoding and resizing take."""
         pixels = self._image.width * self._image.height
         coefficients = 4 * pixels if self._image.info.get("progressive") else 0
-        return len(self._data) + coefficients + pixels * (6 if self._by_opencv else 12) // reduction**2
+        return len(self._data) + coefficients + pixels * (4 if self._by_opencv else 12) // reduction**2
 
     def decode(self, reduction: int = 1) -> Array:
         """(H, W, 3) uint8 RGB, `reduction` times smaller than `size_hw`. Alpha is dropped."""
         pixels = None
         if self._by_opencv:  # it releases the GIL throughout, and gives the same bytes as Pillow
-            flags = _JPEG_FLAGS[reduction] | cv2.IMREAD_IGNORE_ORIENTATION
+            flags = _JPEG_FLAGS[reduction] | (_AS_RGB or cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
             with suppress(cv2.error):
                 pixels = cv2.imdecode(np.frombuffer(self._data, np.uint8), flags)
         if pixels is not None:
-            return _upright(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), self._orientation())
+            return _upright(pixels if _AS_RGB else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), self._orientation())
         try:
             return _upright(_to_rgb(self._image), self._orientation())
         except UnreadableError:

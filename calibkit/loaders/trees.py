@@ -1,6 +1,5 @@
 """One view of files, whether they lie on disk or inside a zip or tar that is read in place."""
 
-import lzma
 import os
 import posixpath
 import stat
@@ -8,31 +7,21 @@ import tarfile
 import threading
 import unicodedata
 import zipfile
-import zlib
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader
 from typing import IO, Any
 
 from calibkit import limits
 from calibkit.errors import CalibkitError, UnreadableError
 from calibkit.loaders.pool import Holder, Skipped
+from calibkit.tars import DAMAGE, is_compressed, open_tar
 from calibkit.wording import megabytes
 
 HEAD_BYTES = 16
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-)
+_DAMAGE = (*DAMAGE, RuntimeError, zipfile.BadZipFile)
 
 
 def is_litter(name: str) -> bool:
@@ -180,7 +169,7 @@ class Archive(Tree):
         if self._archive is None:
             with open(self.path, "rb") as file:
                 is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(file)
-            self._archive = zipfile.ZipFile(self.path) if is_zip else tarfile.open(self.path, "r:*")  # noqa: SIM115
+            self._archive = zipfile.ZipFile(self.path) if is_zip else open_tar(self.path)
         return self._archive
 
     def _index(self) -> None:
@@ -190,7 +179,7 @@ class Archive(Tree):
                 if not info.filename.endswith(("/", "\\")):
                     self._add(info.filename, info)
             return
-        self.sequential = not isinstance(archive.fileobj, BufferedReader)
+        self.sequential = is_compressed(archive)
         kept = 0
         for member in archive:
             if self.sequential and member.size > limits.FILE_BYTES:
@@ -200,7 +189,7 @@ class Archive(Tree):
                 )
             name = self._add(member.name, member) if member.isfile() else None
             if name and self.sequential:  # going back is slow, so keep labels and file signatures from this pass
-                small = name.lower().endswith((".txt", ".yaml", ".yml")) and kept + member.size < limits.BYTES_IN_FLIGHT
+                small = name.lower().endswith((".txt", ".yaml", ".yml")) and kept + member.size < limits.WAITING_BYTES
                 with self._open_member(member) as file:
                     self._heads[name] = file.read(member.size if small else HEAD_BYTES)
                 kept += len(self._heads[name])

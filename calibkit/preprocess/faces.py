@@ -18,7 +18,7 @@ ALIGNED_WITHIN = 9.0  # pixels of the template by which a crop may be off and st
 
 _MARGIN = 40  # around the template for the second look, because the detector needs the whole head
 # Long side and rotation of each reduced copy, until a face is found: usual, small, tiny, very large and tilted faces.
-_SEARCHES = ((640, 0), (1280, 0), (2048, 0), (160, 0), (480, 45), (480, -45))
+_SEARCHES = ((512, 0), (1024, 0), (2048, 0), (160, 0), (480, 45), (480, -45))
 _SURE, _SURE_ALONE = 0.85, 0.8
 _SMALLEST_FACE = 32  # pixels wide, for the further faces of a photo
 _BARELY_FOUND = 20  # pixels wide in a reduced copy: smaller faces may have been missed

@@ -22,7 +22,6 @@ class Admission:
 
     def __init__(self, stream: Stream, count: int, prefix: int) -> None:
         self._stream, self._count, self._prefix = stream, count, prefix
-        self._lookalikes = Lookalikes(count)
         self._seen: dict[str, Candidate] = {}
         self._frames: Counter[Group] = Counter()
         self._admitted: list[Job] = []
@@ -37,13 +36,13 @@ class Admission:
                 yield sample, role
 
     def _ranked(self, order: list[Candidate]) -> Generator[tuple[Sample, Role], None, None]:
-        twins: list[Parked] = []
+        lookalikes, twins = Lookalikes(self._count), list[Parked]()
         with closing(Spool(self._stream.scratch)) as spool:
             with closing(self._originals(order, spool)) as originals:
                 for tried, sample in enumerate(originals):
                     room = self._count - len(self._admitted)
-                    if not self._lookalikes.has_twin(_signature(sample)):
-                        self._lookalikes.add(_signature(sample))
+                    if not lookalikes.has_twin(_signature(sample)):
+                        lookalikes.add(_signature(sample))
                         yield sample, "distinct"
                     elif self._frames[sample.job.candidate.group] in range(1, _ANCHORS + 1):
                         yield sample, "twin"

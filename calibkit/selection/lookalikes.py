@@ -41,24 +41,30 @@ class Lookalikes:
         # Memory is only committed as rows are written.
         self._thumbnails = np.empty((capacity, SIDE * SIDE), np.uint8)
         self._coarse = np.empty((capacity, _COARSE * _COARSE), np.float32)
+        self._squares = np.empty(capacity, np.float32)
         self._size = 0
 
     def add(self, item: Signature | None) -> None:
         if item is not None and self._size < len(self._coarse):
             self._thumbnails[self._size], self._coarse[self._size] = item
+            self._squares[self._size] = _square(item.coarse)
             self._size += 1
 
     def has_twin(self, item: Signature | None) -> bool:
         """True if a picture that was added is nearly the same."""
         if item is None:
             return False
-        offsets = self._coarse[: self._size] - item.coarse
-        distances = np.einsum("ij,ij->i", offsets, offsets)
+        products = np.einsum("ij,j->i", self._coarse[: self._size], item.coarse)
+        distances = self._squares[: self._size] + _square(item.coarse) - 2 * products
         near = np.flatnonzero(distances < 2 * (1 - CORRELATION))
         if not near.size:
             return False
         nearest = near[np.argsort(distances[near], kind="stable")[:_MOST_COMPARED]]
         return _any_alike(self._thumbnails[nearest], item.thumbnail)
+
+
+def _square(vector: Array) -> float:
+    return float(np.einsum("i,i", vector, vector))
 
 
 def _any_alike(others: Array, thumbnail: Array) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import shutil
 import zipfile
 import zlib
@@ -14,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from calibkit.errors import CalibkitError
+from calibkit.limits import GIB, MIB
 from calibkit.spec import Array
 
 NPY, NPZ, NPY_DIR, IMAGES, H5 = "calib_set.npy", "calib_set.npz", "npy", "images", "calib_set.h5"
 H5_MANIFEST, H5_SCRIPT, H5_NMS = "manifest", "model_script", "nms_config"
 _NPY_HEADER_BYTES = 128
+_CACHED_UP_TO, _UNCACHE_EVERY = 2 * GIB, 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,10 @@ class NpyWriter(Writer):
     def _write(self, encoded: Sequence[Array]) -> None:
         for file, array in zip(self._files, encoded, strict=True):
             file.write(array.data)
+            # A very large set would only push everything else out of the page cache, which is slow in a VM such as WSL.
+            is_large = self.layout.most * array.nbytes > _CACHED_UP_TO and hasattr(os, "posix_fadvise")
+            if is_large and file.tell() % _UNCACHE_EVERY < array.nbytes:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> None:
         for file, shape in zip(self._files, self.layout.shapes.values(), strict=True):

@@ -1,12 +1,10 @@
 """Reads a HAR in place: only its small members, and nothing is extracted or unpickled."""
 
 import io
-import lzma
 import math
 import posixpath
 import tarfile
 import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -15,25 +13,26 @@ from calibkit import limits
 from calibkit.errors import CalibkitError
 from calibkit.target.hn import read_hn
 from calibkit.target.model import Model
+from calibkit.tars import DAMAGE, is_compressed, open_tar
 from calibkit.textfiles import check_size, decode, parse_json
 
-_DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError, ValueError)
 _RANGE_BYTES = 4096
 
 
 def read_har(path: Path) -> Model:
     """The native graph of a HAR in any state, with its script, NMS config and calibrated ranges."""
     try:
-        archive = tarfile.open(path, "r:*")  # noqa: SIM115 - closed below; only opening means "not a HAR"
-    except _DAMAGE:
+        archive = open_tar(path)
+    except DAMAGE as error:
+        detail = "" if isinstance(error, tarfile.ReadError) else f" ({error})"
         raise CalibkitError(
-            f"{path} is not a HAR (a tar archive), an HN or an ONNX file, or is cut short. "
+            f"{path} is not a HAR (a tar archive), an HN or an ONNX file, or is cut short{detail}. "
             "Pass the file that `hailo parser` or runner.save_har() wrote."
         ) from None
     try:
         with archive:
             return _Har(archive, path).model()
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise CalibkitError(f"{path} is cut short or damaged ({error}). Copy or save the HAR again.") from None
 
 
@@ -41,7 +40,7 @@ class _Har:
     def __init__(self, archive: tarfile.TarFile, path: Path) -> None:
         self.archive, self.path = archive, path
         self.members: dict[str, tarfile.TarInfo] = {}
-        compressed = not isinstance(archive.fileobj, io.BufferedReader)
+        compressed = is_compressed(archive)
         for member in archive:
             name = posixpath.basename(member.name)
             if compressed:  # refuse before unpacking the member just to get past it

@@ -3,12 +3,10 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from calibkit import limits
 from calibkit.errors import CalibkitError, file_errors
-from calibkit.target.har import read_har
 from calibkit.target.hn import read_hn
 from calibkit.target.model import Model
 from calibkit.target.onnx_graph import read_onnx
@@ -23,6 +21,8 @@ class Runner(Protocol):
 
 def read_model(model: str | os.PathLike[str] | Runner, layout: str | None = None) -> Model:
     """Read a model in any form."""
+    from calibkit.target.har import read_har  # with tarfile and zipfile, which `presets` starts quicker without
+
     if not isinstance(model, str | os.PathLike):
         return _read_runner(model)
     path = Path(model).expanduser()
@@ -40,6 +40,8 @@ def read_model(model: str | os.PathLike[str] | Runner, layout: str | None = None
 
 
 def _read_runner(runner: Runner) -> Model:
+    from tempfile import TemporaryDirectory
+
     if not hasattr(runner, "save_har"):
         raise CalibkitError(f"model is a {type(runner).__name__}, but must be a path or a ClientRunner.")
     with TemporaryDirectory(prefix="calibkit-") as folder:
@@ -48,4 +50,4 @@ def _read_runner(runner: Runner) -> Model:
             runner.save_har(str(path))
         except Exception as error:  # the SDK's own exceptions cannot be imported
             raise CalibkitError(f"The runner could not save a HAR ({error}). Parse or load a model first.") from error
-        return replace(read_har(path), kind="runner")
+        return replace(read_model(path), kind="runner", path=None)

@@ -1,0 +1,91 @@
+"""Makes the benchmarks' inputs from a folder of photos. Each folder is made once and then reused."""
+
+import io
+import json
+import os
+import tarfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+
+class Inputs:
+    def __init__(self, photos: Path, work: Path) -> None:
+        self.photos = sorted(path for path in photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+        self.work = work
+        self._read = cache(lambda index: cv2.imread(str(self.photos[index])))
+
+    def _folder(self, name: str, count: int, make: Callable[[int, Path], object]) -> Path:
+        folder = self.work / name
+        if not folder.is_dir() or len(os.listdir(folder)) != count:
+            folder.mkdir(parents=True, exist_ok=True)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda index: make(index, folder / f"{index:06}.jpg"), range(count)))
+        return folder
+
+    def _mosaic(self, index: int, size_wh: tuple[int, int], tiles: int) -> np.ndarray:
+        """Random windows of different photos, at their own scale where they are large enough."""
+        rng = np.random.default_rng(index)
+        width, height = size_wh[0] // tiles, size_wh[1] // tiles
+
+        def tile() -> np.ndarray:
+            photo = self._read(int(rng.integers(len(self.photos))))
+            top, left = (
+                rng.integers(max(1, have - need)) for have, need in zip(photo.shape, (height, width), strict=False)
+            )
+            return cv2.resize(
+                photo[top : top + height, left : left + width], (width, height), interpolation=cv2.INTER_CUBIC
+            )
+
+        return np.vstack([np.hstack([tile() for _ in range(tiles)]) for _ in range(tiles)])
+
+    def coco_sized(self, count: int) -> Path:
+        """Different JPEGs of 640x480, 640x426 and 480x640."""
+
+        def make(index: int, path: Path) -> None:
+            size = [(640, 480), (640, 426), (480, 640)][index % 3]
+            cv2.imwrite(str(path), self._mosaic(index, size, 2), [cv2.IMWRITE_JPEG_QUALITY, 95])
+
+        return self._folder(f"small{count}", count, make)
+
+    def pool(self, count: int, distinct: int) -> Path:
+        """Hard links, in runs, to `distinct` JPEGs."""
+        small = self.coco_sized(distinct)
+        return self._folder(
+            f"pool{count}", count, lambda index, path: os.link(small / f"{index * distinct // count:06}.jpg", path)
+        )
+
+    def phone(self, count: int, portrait: Path | None = None) -> Path:
+        """12-megapixel JPEGs with a little sensor noise; with `portrait`, that photo is pasted on a blurred one."""
+        noise = np.random.default_rng(0).integers(0, 7, (3000, 4000, 1), np.uint8).repeat(3, axis=2)
+
+        def make(index: int, path: Path) -> None:
+            photo = self._mosaic(index, (4000, 3000), 4)
+            if portrait:
+                photo = cv2.blur(photo, (61, 61))
+                photo[600:2400, 500 + 10 * index : 2300 + 10 * index] = cv2.resize(
+                    cv2.imread(str(portrait)), (1800, 1800)
+                )
+            cv2.imwrite(str(path), cv2.add(photo, noise), [cv2.IMWRITE_JPEG_QUALITY, 92])
+
+        return self._folder("portraits" if portrait else "phone", count, make)
+
+    def har(self, weight_bytes: int) -> Path:
+        """An uncompressed look-alike, with its metadata last as in real ones."""
+        path = self.work / f"{weight_bytes}.har"
+        graph = {"layers": {"input_layer1": {"type": "input_layer", "input_shapes": [[-1, 640, 640, 3]]}}}
+        members = {
+            "m.hn": json.dumps(graph).encode(),
+            "m.npz": bytes(weight_bytes),
+            "m.metadata.json": b'{"hn": "m.hn"}',
+        }
+        with tarfile.open(path, "w") as archive:
+            for name, data in members.items():
+                info = tarfile.TarInfo(name)
+                info.size = len(data)
+                archive.addfile(info, io.BytesIO(data))
+        return path

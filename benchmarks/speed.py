@@ -1,0 +1,124 @@
+"""Times calibkit beside its baselines: whole processes, interleaved, with medians and peak memory.
+
+    python benchmarks/speed.py PHOTOS [--runs 5] [--work DIR] [--only NAME ...] [--face-detector FILE]
+
+It needs about 20 GB of disk and, for the usual script, 10 GB of memory.
+"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from inputs import Inputs
+
+HERE = Path(__file__).resolve().parent
+# A child's peak memory starts from its parent's, so a bare interpreter starts and measures each command.
+MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)])
+_, status, usage = os.wait4(pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(status != 0)
+"""
+
+
+def comparisons(inputs: Inputs, detector: str | None) -> dict:
+    """By name, a function that gives labelled commands. The first is the one that the others are compared with."""
+    out, kept = inputs.work / "out", inputs.work / "kept"
+    calibkit = Path(sys.executable).with_name("calibkit")
+
+    def build(source: Path, *more: object) -> list:
+        return [calibkit, "build", source, "--preset", "yolov8s", "-o", out, *more]
+
+    def baseline(*arguments: object) -> list:
+        return [sys.executable, HERE / "baselines.py", *arguments]
+
+    def small() -> Path:
+        return inputs.coco_sized(1024)
+
+    def check() -> dict:
+        subprocess.run([*map(str, build(small(), "-o", kept, "--quiet"))], check=True)
+        return {"build": build(small()), "check": [calibkit, "check", kept / "calib_set.npy", "--preset", "yolov8s"]}
+
+    def faces() -> dict:
+        folder = inputs.phone(96, HERE.parent / "samples/astronaut.jpg")
+        align = ["--preset", "w600k_r50", "--align-faces", "--face-detector", detector]
+        return {"floor": baseline("floor", folder), "--align-faces": build(folder, *align)}
+
+    return {
+        "1024": lambda: {
+            "floor": baseline("floor", small()),
+            "calibkit": build(small()),
+            "usual script": baseline("script", small(), out / "a.npy"),
+        },
+        "phone": lambda: {
+            "floor": baseline("floor", inputs.phone(96)),
+            "calibkit": build(inputs.phone(96)),
+            "--exact-decode": build(inputs.phone(96), "--exact-decode"),
+        },
+        "10240": lambda: {"1024": build(small()), "10240": build(inputs.coco_sized(10240), "-n", 10240)},
+        "pool": lambda: {"of 1024": build(small()), "of 100,000": build(inputs.pool(100_000, 10240))},
+        "workers": lambda: {
+            "all cores": build(inputs.phone(96), "--exact-decode"),
+            "64 workers": build(inputs.phone(96), "--exact-decode", "--workers", 64),
+        },
+        "check": check,
+        "start": lambda: {
+            "import numpy": [sys.executable, "-c", "import numpy"],
+            "--help": [calibkit, "--help"],
+            "presets": [calibkit, "presets"],
+        },
+        "inspect": lambda: {
+            "small HAR": [calibkit, "inspect", inputs.har(1000)],
+            "1 GB HAR": [calibkit, "inspect", inputs.har(10**9)],
+        },
+    } | ({"faces": faces} if detector else {})
+
+
+def measure(command: list, out: Path) -> tuple[float, float]:
+    """Seconds and peak resident megabytes."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    seconds, megabytes = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *map(str, command)]).split()
+    return float(seconds), float(megabytes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--work", type=Path, help="keeps the inputs for the next run")
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--face-detector")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(arguments.photos, arguments.work or Path(scratch))
+        inputs.work.mkdir(exist_ok=True)
+        print("| comparison | command | seconds | ratio | peak MB | ratio |\n|---|---|---|---|---|---|")
+        for name, make in comparisons(inputs, arguments.face_detector).items():
+            if arguments.only and name not in arguments.only:
+                continue
+            commands = make()
+            rounds = [
+                [measure(command, inputs.work / "out") for command in commands.values()]
+                for _ in range(arguments.runs + 1)
+            ]
+            # The first round only warms the page cache.
+            medians = [
+                [statistics.median(values) for values in zip(*runs, strict=True)]
+                for runs in zip(*rounds[1:], strict=True)
+            ]
+            for label, (seconds, peak) in zip(commands, medians, strict=True):
+                print(
+                    f"| {name} | {label} | {seconds:.2f} | {seconds / medians[0][0]:.2f} | {peak:.0f} | {peak / medians[0][1]:.2f} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
