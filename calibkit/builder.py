@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _STOPS_A_BUILD = ("shape-mismatch", "double-normalization", "missing-normalization", "non-finite")
+_MODEL_CHOICE = "the first samples were chosen with the float model; experimental, and tuned on a proxy of the compiler"
 _FACES_PER_PHOTO = 64
 _SIDECAR_BYTES = 2 << 20
 
@@ -112,6 +113,7 @@ def build(
         ignored_codes(ignore),
         worker_count(workers),
         face_detector,
+        target.get("layout"),
         hw_arch,
         force,
         quiet,
@@ -135,6 +137,7 @@ class _Build:
     ignored: frozenset[str]
     workers: int
     face_detector: PathLike | None
+    onnx_layout: str | None
     hw_arch: str | None
     force: bool
     quiet: bool
@@ -162,9 +165,11 @@ class _Build:
             prefix = target.schedule.calibset_size
             order = spread(pool.candidates, settings.seed, prefix)
             if settings.onnx:
-                from calibkit.simulation.choose import choose_with_model
+                from calibkit.sampling.with_model import reorder  # needs the extra
+                from calibkit.simulation.network import Network
 
-                order = choose_with_model(order, stream, target, Path(settings.onnx))
+                network = Network(settings.onnx, self.onnx_layout, target.inputs)
+                order = reorder(order, stream, network, min(prefix, layout.most))
 
             admission = Admission(stream, layout.most, prefix)
             recorder = Recorder(output.staging, layout, settings.format, intake.viewers, prefix)
@@ -256,6 +261,7 @@ class _Build:
             "pool": len(pool.candidates),
             "seed": self.settings.seed,
             "options": asdict(self.settings),
+            "selection": _MODEL_CHOICE if self.settings.onnx else None,
             **data_facts(recorder.surveys, target, schedule, pool.skipped),
             "script_changes": rewrite.changes,
             "script_remarks": rewrite.remarks,

@@ -55,11 +55,11 @@ class Rows:
         with self.open() as read:
             yield from map(read, range(len(self)))
 
-    def spread(self, count: int) -> list[Array]:
+    def spread(self, count: int) -> Iterator[Array]:
         """Up to `count` rows for a first look: from all over, where that is cheap."""
         step = 1 if self.sequential else max(1, len(self) // count)
         with self.open() as read:
-            return [read(index) for index in range(0, len(self), step)[:count]]
+            yield from map(read, range(0, len(self), step)[:count])
 
 
 def rows_in_memory(array: Array, name: str) -> Rows:

@@ -61,7 +61,9 @@ def damaged(draw, data):
     data = bytearray(data)
     for _ in range(draw(st.integers(1, 4))):
         at = draw(st.integers(0, len(data)))
-        data[at : at + draw(st.sampled_from([0, 1, 1, 5, 10**6]))] = draw(st.binary(max_size=3) | st.sampled_from([b"[", b"*a", b"!!int ", b"\n"]))
+        data[at : at + draw(st.sampled_from([0, 1, 1, 5, 10**6]))] = draw(
+            st.binary(max_size=3) | st.sampled_from([b"[", b"*a", b"!!int ", b"\n"])
+        )
     return bytes(data)
 
 
@@ -71,10 +73,17 @@ def survives(function, *arguments, **keywords):
         assert function(*arguments, **keywords) is not None
 
 
-@given(st.lists(st.builds(lambda name, arguments: f"{name}({', '.join(arguments)})", COMMANDS, st.lists(ARGUMENTS, max_size=3)), max_size=3))
+@given(
+    st.lists(
+        st.builds(lambda name, arguments: f"{name}({', '.join(arguments)})", COMMANDS, st.lists(ARGUMENTS, max_size=3)),
+        max_size=3,
+    )
+)
 def test_well_formed_scripts(lines):
     har = write_har("m.har", GRAPH)
-    survives(calibkit.build, [picture(0)], model=har, resize="crop", classes=2, script=write("s.alls", "\n".join(lines)))
+    survives(
+        calibkit.build, [picture(0)], model=har, resize="crop", classes=2, script=write("s.alls", "\n".join(lines))
+    )
 
 
 @given(damaged(SCRIPT.encode()) | st.text("()[]{},='\"#\n ab1", max_size=30))
@@ -95,7 +104,9 @@ def test_nms_configs(config):
 
 @given(st.data(), st.sampled_from(["w", "w:gz", "w:xz"]))
 def test_hars(data, mode):
-    metadata = data.draw(mutated({"state": "quantized_model", "hn": "a.hn", "params_translated": "a.npz", "model_script": "a.alls"}))
+    metadata = data.draw(
+        mutated({"state": "quantized_model", "hn": "a.hn", "params_translated": "a.npz", "model_script": "a.alls"})
+    )
     members = {"a.hn": json.dumps(GRAPH), "a.npz": "PK", "a.alls": "", "a.metadata.json": json.dumps(metadata)}
     har = write_tar("m.har", {name: text.encode() for name, text in members.items()}, mode)
     survives(calibkit.inspect, har)
@@ -116,7 +127,10 @@ def test_presets(text):
 @given(mutated(DATASET).map(yaml.safe_dump) | damaged(yaml.safe_dump(DATASET).encode()))
 def test_data_yaml(photos, text):
     """In an archive, so that no path can lead to other folders of this machine."""
-    members = {"data.yaml": text if isinstance(text, bytes) else text.encode(), "photos/a.png": (photos / "0000.png").read_bytes()}
+    members = {
+        "data.yaml": text if isinstance(text, bytes) else text.encode(),
+        "photos/a.png": (photos / "0000.png").read_bytes(),
+    }
     survives(calibkit.build, write_tar("d.tar", members), **TINY)
 
 

@@ -61,7 +61,13 @@ def test_200_kills_at_random_moments(photos):
     write("set/notes.txt", "mine")
     result = subprocess.run([sys.executable, "-c", KILLER, "200"], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("new old\n", "")
-    assert sorted(os.listdir("set")) == ["calib_set.npy", "manifest.json", "model_script.alls", "notes.txt", "report.html"]
+    assert sorted(os.listdir("set")) == [
+        "calib_set.npy",
+        "manifest.json",
+        "model_script.alls",
+        "notes.txt",
+        "report.html",
+    ]
 
 
 def test_a_failure_at_each_step_of_the_commit(photos, monkeypatch):
@@ -98,7 +104,13 @@ def test_a_failure_at_each_step_of_the_commit(photos, monkeypatch):
 @pytest.mark.parametrize("form", ["npy", "npy-dir", "images", "h5"])
 def test_a_write_that_fails_as_on_a_full_disk_keeps_the_old_set(photos, form):
     build(photos, count=2)
-    limited = ["sh", "-c", 'ulimit -f 20; exec "$@"', "sh", *command("build", photos, "--preset", "yolov8s", "-o", "set", "--format", form)]
+    limited = [
+        "sh",
+        "-c",
+        'ulimit -f 20; exec "$@"',
+        "sh",
+        *command("build", photos, "--preset", "yolov8s", "-o", "set", "--format", form),
+    ]
     result = subprocess.run(limited, capture_output=True, text=True)
     assert (result.returncode, "Traceback" in result.stderr, "Cannot write" in result.stderr) == (2, False, True)
     assert len(calibkit.load("set")) == 2 and not list(Path("set").glob(".*"))

@@ -1,14 +1,16 @@
 """Normalization exactly once, and values that are not finite."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibkit.checks.survey import Survey
+from calibkit.errors import CalibkitError
 from calibkit.findings import Finding, Severity
 from calibkit.preprocess.feed import Viewer
-from calibkit.spec import InputSpec, Normalization
+from calibkit.rows import Rows
+from calibkit.spec import Array, InputSpec, Normalization
 from calibkit.target.target import Target
 from calibkit.wording import counted
 
@@ -16,6 +18,7 @@ SCALED_BELOW = 16  # normalized values stay far below this, and raw pictures rea
 _OVERSHOOT = 40  # how far unclipped bicubic resampling can leave 0..255
 _MIXED_SHARE = 0.05
 _RANGE_RATIO = 4
+_FIRST_LOOK = 8
 _USUAL = (
     Normalization((0,), (255,)),
     Normalization((127.5,), (127.5,)),
@@ -67,6 +70,24 @@ class Span:
 RAW = Span(0, 255, whole_numbers=True)
 
 
+def span_over(arrays: Iterable[Array]) -> Span:
+    """Of the finite values in a few arrays."""
+    ends, whole_numbers = [], True
+    for array in arrays:
+        finite = array[np.isfinite(array)] if array.dtype.kind == "f" else array
+        ends += [float(finite.min()), float(finite.max())] if finite.size else []
+        whole_numbers &= array.dtype.kind != "f"
+    return Span(min(ends, default=0), max(ends, default=0), whole_numbers)
+
+
+def first_span(rows: Rows) -> Span:
+    """The span of a few rows, before the set is read through."""
+    try:
+        return span_over(rows.spread(_FIRST_LOOK))
+    except CalibkitError:  # a file that cannot be read is named when its turn comes
+        return RAW
+
+
 def span_of(survey: Survey) -> Span:
     return Span(*survey.finite_range, whole_numbers=survey.dtype.kind != "f")
 
@@ -107,6 +128,12 @@ def normalization_findings(span: Span, spec: InputSpec, target: Target, *, build
     if stated and stated.calibrated_range:
         findings += _against_calibration(span, Span(*stated.calibrated_range), target)
     return findings
+
+
+def is_misscaled(span: Span, spec: InputSpec, target: Target) -> bool:
+    """True if the data itself, and not only the script, is at odds with what the weights expect."""
+    findings = normalization_findings(span, spec, replace(target, model=None), building=True)
+    return any(finding.measured is not None for finding in findings)
 
 
 def _under_script(

@@ -1,6 +1,6 @@
 """Opens any set for `check` and `evaluate`, and matches its arrays with the target's inputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from calibkit.checks.shapes import shape_finding
 from calibkit.datasets.images import HAILOMZ_SUFFIXES, image_rows
 from calibkit.datasets.stored import StoredSet, find_stored
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, UnreadableError
 from calibkit.findings import Finding
 from calibkit.loaders.files import IMAGE_SUFFIXES, add_images, suffix_of
 from calibkit.loaders.labels import labels_of
@@ -54,18 +55,44 @@ class Dataset:
             readers = [stack.enter_context(rows.open()) for rows in self.rows.values()]
             yield lambda index: [read(index) for read in readers]
 
+    def samples(self, positions: Iterable[int]) -> Iterator[list[Array]]:
+        """For those who need every sample to be usable."""
+        with self.reader() as read:
+            for position in positions:
+                name = self.sources[position] if self.sources else f"Sample {position} of {self.name}"
+                try:
+                    sample = read(position)
+                except UnreadableError as error:
+                    raise CalibkitError(f"{name} cannot be read: {error}. Remove it.") from None
+                if not all(np.isfinite(array).all() for array in sample):
+                    raise CalibkitError(f"{name} holds NaN or infinity. `calibkit check` names all such samples.")
+                yield sample
 
-def open_dataset(data: Any, options: TargetOptions) -> Dataset:
-    """`data` is a path, a `CalibrationSet`, an array or a dict of arrays."""
+    def require_shapes(self) -> None:
+        """Raise unless the samples have the target's shapes."""
+        label = self.target.label if self.target else "the target"
+        pairs = zip(self.rows.values(), self.specs, strict=False)
+        wrong = [
+            shape_finding(rows.name, rows.shape[1:], spec, label)
+            for rows, spec in pairs
+            if rows.shape[1:] != spec.sample_shape
+        ]
+        for finding in (*self.findings, *wrong):
+            if finding.severity == "error":
+                raise CalibkitError(f"{finding.message} {finding.fix}")
+
+
+def open_dataset(data: Any, options: TargetOptions, like: Target | None = None) -> Dataset:
+    """`data` is a path, a `CalibrationSet`, an array or a dict of arrays. `like` is a target already resolved."""
     if isinstance(data, np.ndarray | dict):
         named = data if isinstance(data, dict) else {"": data}
         arrays = {key: rows_in_memory(np.asarray(value), f"the array {key}".strip()) for key, value in named.items()}
-        return _from_arrays("the array", arrays, _target(options, None))
+        return _from_arrays("the array", arrays, like or _target(options, None))
     if not isinstance(data, str | Path | CalibrationSet):
         raise CalibkitError(f"The data is a {type(data).__name__}, but must be a path, a set or an array (np.stack).")
     path = Path(data.path if isinstance(data, CalibrationSet) else data).expanduser()
     stored = find_stored(path)
-    target = _target(options, stored)
+    target = like or _target(options, stored)
     if stored:
         return _from_stored(str(path), stored, target)
     if not path.exists():

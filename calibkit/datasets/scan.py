@@ -1,7 +1,7 @@
 """Measures every sample of a set in one pass, in flat memory."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from calibkit.checks.measure import Measurement, find_content, measure
 from calibkit.checks.shapes import as_picture_shape, layout_finding, shape_finding
 from calibkit.checks.survey import Role, Roster, Survey
-from calibkit.checks.values import Span, guess_viewer
+from calibkit.checks.values import first_span, guess_viewer
 from calibkit.datasets.anyones import Dataset
-from calibkit.errors import CalibkitError, UnreadableError
+from calibkit.errors import CalibkitError
 from calibkit.findings import Finding
 from calibkit.loaders.pool import Skipped
 from calibkit.parallel import ordered_map, with_progress
@@ -20,8 +20,6 @@ from calibkit.rows import Rows
 from calibkit.selection.lookalikes import Lookalikes
 from calibkit.spec import Array, InputSpec
 from calibkit.store.manifest import sample_hash
-
-_LOOKED_AT = 8
 
 
 @dataclass(frozen=True)
@@ -52,13 +50,7 @@ def _lens(key: str, rows: Rows, spec: InputSpec | None, dataset: Dataset) -> Len
     elif found != spec.sample_shape:
         finding = shape_finding(rows.name, found, spec, dataset.target.label if dataset.target else "its manifest")
         spec = replace(spec, native_shape=as_picture_shape(found) or found or (1,), encoding="plain", resized_from=None)
-    ends = [0.0, 255.0] if dataset.decodes and not spec.on_host else []
-    with suppress(UnreadableError):
-        for sample in () if ends else rows.spread(_LOOKED_AT):
-            finite = sample[np.isfinite(sample)]
-            ends += [float(finite.min()), float(finite.max())] if finite.size else []
-    span = Span(min(ends, default=0), max(ends, default=0), rows.dtype.kind != "f")
-    return Lens(found, guess_viewer(span, spec), finding)
+    return Lens(found, guess_viewer(first_span(rows), spec), finding)
 
 
 class Scan:

@@ -63,7 +63,9 @@ class ImageFile:
             with suppress(cv2.error):
                 pixels = cv2.imdecode(np.frombuffer(self._data, np.uint8), flags)
         if pixels is not None:
-            return _upright(pixels if _AS_RGB else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), self._orientation())
+            return _upright(
+                pixels if _AS_RGB else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), self._orientation()
+            )
         try:
             return _upright(_to_rgb(self._image), self._orientation())
         except UnreadableError:

@@ -45,6 +45,8 @@ def fact_rows(document: Document) -> Iterator[Row]:
             "From",
             f"{listed(document['sources'])}: {counted(document['pool'], 'candidate')}, seed {document['seed']}",
         )
+    if document.get("selection"):
+        yield "Order", document["selection"]
     if "distinct" in document:
         augmented = f"{document['real']} real and {document['augmented']} augmented; " if document["augmented"] else ""
         yield "Samples", f"{augmented}{document['distinct']} distinct; values {_span(document['range'])}"

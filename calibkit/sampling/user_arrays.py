@@ -1,11 +1,12 @@
 """What the user's own arrays are: photos to be fitted, or samples that only have to be stored."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from calibkit.checks.values import Span
+from calibkit.checks.values import Span, span_over
 from calibkit.errors import UnreadableError
 from calibkit.loaders.arrays import ArrayHolder, same_but_for_ones
 from calibkit.loaders.pool import Candidate
@@ -34,23 +35,17 @@ def first_look(candidates: list[Candidate], spec: InputSpec) -> FirstLook | None
     """None if no candidate is an array."""
     own = [candidate for candidate in candidates if isinstance(candidate.holder, ArrayHolder)]
     step = 1 if any(candidate.holder.sequential for candidate in own) else max(1, len(own) // _LOOKED_AT)
-    ends, shapes, whole_numbers = [], [], True
-    for candidate in own[::step][:_LOOKED_AT]:
-        with suppress(UnreadableError):
-            array = np.asarray(candidate.holder.fetch(candidate.key))
-            array = _eight_bits(array) if spec.is_image else array
-            finite = array[np.isfinite(array)]
-            ends += [float(finite.min()), float(finite.max())] if finite.size else []
-            shapes.append(array.shape)
-            whole_numbers &= array.dtype.kind != "f"
-    if not shapes:
-        return None
-    return FirstLook(
-        Span(min(ends, default=0), max(ends, default=0), whole_numbers),
-        shapes,
-        own[0].source,
-        len(own) == len(candidates),
-    )
+    shapes = []
+
+    def arrays() -> Iterator[Array]:
+        for candidate in own[::step][:_LOOKED_AT]:
+            with suppress(UnreadableError):
+                array = np.asarray(candidate.holder.fetch(candidate.key))
+                shapes.append(array.shape)
+                yield _eight_bits(array) if spec.is_image else array
+
+    span = span_over(arrays())
+    return FirstLook(span, shapes, own[0].source, len(own) == len(candidates)) if shapes else None
 
 
 def is_sample(shape: tuple[int, ...], spec: InputSpec) -> bool:

@@ -1,0 +1,67 @@
+"""`evaluate`: what a set is worth, by an INT8 simulation of the float model."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from calibkit.checks.values import first_span, normalization_findings
+from calibkit.datasets.anyones import open_dataset
+from calibkit.datasets.holdout import held_out
+from calibkit.errors import CalibkitError
+from calibkit.parallel import opencv_single_threaded, with_progress, worker_count
+from calibkit.results import Evaluation
+from calibkit.target.options import PathLike, TargetOptions, check_keywords
+from calibkit.triage import ignored_codes, ranked
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+CAVEAT = (
+    "ONNX Runtime's INT8 quantization stands in for the compiler's. "
+    "The figure is a proxy for comparing sets, not a forecast of accuracy on the device."
+)
+
+
+def evaluate(
+    data: Any,
+    *,
+    onnx: PathLike,
+    holdout: Any = None,
+    face_detector: PathLike | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+    ignore: str | Iterable[str] = (),
+    **target: "Unpack[TargetOptions]",
+) -> Evaluation:
+    """Calibrate the float model on the set's prefix, and measure its signal-to-noise ratio on held-out samples.
+
+    `data` is anything that `check` takes. `holdout` is a source or another set; without it, the rest of `data` is
+    used. The result compares sets with each other, and is no forecast of accuracy on a device.
+    """
+    from calibkit.simulation.network import Network  # needs the extra
+    from calibkit.simulation.score import score
+
+    check_keywords(target)
+    ignored, threads = ignored_codes(ignore), worker_count(workers)
+    dataset = open_dataset(data, {**target, "model": target.get("model") or onnx})
+    if (resolved := dataset.target) is None:
+        raise CalibkitError("Nothing says what the model wants. Pass --preset, or --mean and --std.")
+    dataset.require_shapes()
+    network = Network(onnx, target.get("layout"), resolved.inputs)
+    findings = []
+    for spec, rows in zip(resolved.inputs, dataset.rows.values(), strict=True):
+        findings += normalization_findings(first_span(rows), spec, resolved, building=True)
+    prefix = min(len(dataset), resolved.schedule.calibset_size)
+    with opencv_single_threaded(), closing(held_out(dataset, resolved, holdout, face_detector, threads)) as others:
+        calibration = with_progress(dataset.samples(range(prefix)), "calibrating", prefix, quiet)
+        result = score(network, calibration, with_progress(others, "measuring", None, quiet), threads)
+    # The score is the answer here, so a wrong scale is only remarked on; `check` is what fails on it.
+    remarks = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
+    return Evaluation(
+        sqnr_db=result.sqnr_db,
+        outputs=result.outputs,
+        layers=result.layers,
+        findings=ranked([*remarks, *result.findings], ignored),
+        details={"calibration_samples": prefix, "holdout_samples": result.holdout_samples, "caveat": CAVEAT},
+    )

@@ -1,0 +1,69 @@
+"""Static INT8 quantization: 8-bit weights for each channel, and 8-bit activations over their calibrated range."""
+
+import inspect
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from calibkit.errors import needs_extra
+from calibkit.simulation.network import CLIPPING, WEIGHTED, Feed, Network, onnx_errors
+
+with needs_extra("onnx", "Quantizing the float model"):
+    import onnx
+    from onnxruntime import quantization
+
+_PER_CHANNEL_OPSET = 13
+
+
+class _Reader:
+    """ONNX Runtime's `CalibrationDataReader`."""
+
+    def __init__(self, feeds: Iterable[Feed]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self._feeds, None)
+
+
+def quantized_session(network: Network, feeds: Iterable[Feed]) -> Any:
+    """A session of the model as calibrated on `feeds`. What follows the last layers stays float, as on the host."""
+    with onnx_errors(f"quantize {network.path}"), TemporaryDirectory(prefix="calibkit-") as folder, _silenced():
+        proto, source, target = network.proto, str(Path(folder, "float.onnx")), str(Path(folder, "int8.onnx"))
+        if max(item.version for item in proto.opset_import if item.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
+            proto = onnx.version_converter.convert_version(proto, _PER_CHANNEL_OPSET)
+        onnx.save(proto, source)
+        kept = {node.name for node in network.layers}
+        is_old = "optimize_model" in inspect.signature(quantization.quantize_static).parameters
+        quantization.quantize_static(
+            source,
+            target,
+            _Reader(feeds),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=[*WEIGHTED, *CLIPPING],
+            nodes_to_exclude=[
+                node.name for node in proto.graph.node if node.op_type in WEIGHTED and node.name not in kept
+            ],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            **({"optimize_model": False} if is_old else {}),
+        )
+        return network.session(onnx.load(target))
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The quantizer prints and logs advice that is not for our user."""
+    root, handler, disabled = logging.getLogger(), logging.NullHandler(), logging.root.manager.disable
+    root.addHandler(handler)  # or its first message would configure the user's logging
+    logging.disable(logging.WARNING)
+    try:
+        with redirect_stdout(StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
+        root.removeHandler(handler)
