@@ -1,4 +1,4 @@
-"""Checks calibkit inside a stand-in for the compiler's virtualenv: its pins and a real TensorFlow, without the compiler.
+"""Checks calibkit in a stand-in for the compiler's virtualenv: its pins and a real TensorFlow, without the compiler.
 
     python3.10 .ci/compiler_env.py 3.29 [--route plain|no-deps] [--venv DIR]
 
@@ -14,11 +14,14 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMON = "protobuf==3.20.3 pydantic==2.0.2 typing-extensions==4.12.2 imageio==2.22.4 opencv-python scikit-learn h5py tqdm pyyaml"
+COMMON = (
+    "protobuf==3.20.3 pydantic==2.0.2 typing-extensions==4.12.2 imageio==2.22.4 "
+    "opencv-python scikit-learn h5py tqdm pyyaml"
+)
 PINS = {
     "3.29": "numpy==1.23.3 tensorflow==2.12.0 onnx==1.14.0 onnxruntime==1.12.0 pillow==9.2.0 scikit-image==0.19.3",
-    "3.33": "numpy==1.26.4 tensorflow==2.18.0 keras==3.5.0 scipy==1.12.0 onnx==1.16.0 onnxruntime==1.18.0 pillow==9.3.0 "
-    "scikit-image==0.20.0",
+    "3.33": "numpy==1.26.4 tensorflow==2.18.0 keras==3.5.0 scipy==1.12.0 onnx==1.16.0 onnxruntime==1.18.0 "
+    "pillow==9.3.0 scikit-image==0.20.0",
 }
 # The two routes of docs/install.md.
 ROUTES = {

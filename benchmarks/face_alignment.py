@@ -66,9 +66,8 @@ def main() -> None:
         }
         for name, (source, align) in runs.items():
             calib = calibkit.build(source, align_faces=align, **options)
-            print(
-                f"{name}: {len(calib)} crops of {len(photos)} photos, rate {true_accept_rate(calib, arguments.embedder):.3f}"
-            )
+            rate = true_accept_rate(calib, arguments.embedder)
+            print(f"{name}: {len(calib)} crops of {len(photos)} photos, rate {rate:.3f}")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ def main() -> None:
                 f.code == "channel-order" for f in calibkit.check(shuffled[..., ::-1], **options).findings
             )
         print(
-            f"{preset}, {arguments.subsets} subsets of {arguments.size}: false alarms {dict(alarms) or 'none'}; BGR found in {reversed_found}"
+            f"{preset}, {arguments.subsets} subsets of {arguments.size}: "
+            f"false alarms {dict(alarms) or 'none'}; BGR found in {reversed_found}"
         )
 
 

@@ -19,8 +19,9 @@ HERE = Path(__file__).resolve().parent
 # A child's peak memory starts from its parent's, so a bare interpreter starts and measures each command.
 MEASURE = """
 import os, sys, time
+silence = (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)
 start = time.perf_counter()
-pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)])
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=[silence])
 _, status, usage = os.wait4(pid, 0)
 print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
 sys.exit(status != 0)
@@ -114,10 +115,8 @@ def main() -> None:
                 for runs in zip(*rounds[1:], strict=True)
             ]
             for label, (seconds, peak) in zip(commands, medians, strict=True):
-                print(
-                    f"| {name} | {label} | {seconds:.2f} | {seconds / medians[0][0]:.2f} | {peak:.0f} | {peak / medians[0][1]:.2f} |",
-                    flush=True,
-                )
+                slower, larger = seconds / medians[0][0], peak / medians[0][1]
+                print(f"| {name} | {label} | {seconds:.2f} | {slower:.2f} | {peak:.0f} | {larger:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

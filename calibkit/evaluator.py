@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from calibkit.checks.values import first_span, normalization_findings
+from calibkit.checks.span import first_span
+from calibkit.checks.values import normalization_findings
 from calibkit.datasets.anyones import open_dataset
 from calibkit.datasets.holdout import held_out
 from calibkit.errors import CalibkitError

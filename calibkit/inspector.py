@@ -23,7 +23,8 @@ def inspect(
     """Resolve a model, with any preset and script, and run the checks that need no data."""
     # Imported here so that `presets` starts without numpy and OpenCV.
     from calibkit.checks.nms import nms_findings
-    from calibkit.checks.values import RAW, normalization_findings
+    from calibkit.checks.span import RAW
+    from calibkit.checks.values import normalization_findings
 
     check_keywords(description)
     ignored = ignored_codes(ignore)

@@ -28,13 +28,15 @@ def trace(classes):
 
 ROWS = [
     (
-        "BadInputsShape: Data shape (3, 640, 640) for layer m/input_layer1 doesn't match network's input shape (640, 640, 3)",
+        "BadInputsShape: Data shape (3, 640, 640) for layer m/input_layer1 "
+        "doesn't match network's input shape (640, 640, 3)",
         "yes",
         "transpose",
     ),
     ("ValueError: Couldn't detect CalibrationDataType", "yes", "np.stack"),
     (
-        "Reducing optimization level to 1 (the accuracy won't be optimized) because there's less data than the recommended amount (1024)",
+        "Reducing optimization level to 1 (the accuracy won't be optimized) "
+        "because there's less data than the recommended amount (1024)",
         "yes",
         "not copies",
     ),

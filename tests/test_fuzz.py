@@ -33,7 +33,8 @@ ARGUMENTS = st.sampled_from(
 )
 COMMANDS = st.sampled_from(
     """normalization resize resize_input input_conversion format_conversion yuv_to_rgb nms_postprocess
-    change_output_activation model_optimization_config model_optimization_flavor post_quantization_optimization""".split()  # noqa: SIM905
+    change_output_activation model_optimization_config model_optimization_flavor
+    post_quantization_optimization""".split()  # noqa: SIM905
 )
 
 

@@ -24,7 +24,8 @@ KILLER = """
 import os, random, signal, sys, time, calibkit
 def build(count):
     formats = ["npy", "npy,npy-dir", "images,h5"][count % 3]
-    calibkit.build("photos", size=32, resize="stretch", count=count, format=formats, out="set", ignore="too-few-samples")
+    options = dict(size=32, resize="stretch", ignore="too-few-samples")
+    calibkit.build("photos", count=count, format=formats, out="set", **options)
 def forked(count, wait):
     start, child = time.perf_counter(), os.fork()
     if child == 0:

@@ -132,7 +132,8 @@ FLAVOR, FINETUNE = "model_optimization_flavor", "post_quantization_optimization(
         (
             f"{FINETUNE}, policy=enabled,\n  epochs=4)\n{FLAVOR}(compression_level=1)\n",
             "auto",
-            f"{FINETUNE}, policy=enabled,\n  epochs=4, dataset_size=3)\n{FLAVOR}(compression_level=1, optimization_level=2)\n",
+            f"{FINETUNE}, policy=enabled,\n  epochs=4, dataset_size=3)\n"
+            f"{FLAVOR}(compression_level=1, optimization_level=2)\n",
         ),
     ],
 )

@@ -21,7 +21,7 @@ REVERSED_SHARE = 0.7
 
 
 def channel_order(survey: Survey) -> Iterator[Finding]:
-    """Every distinct picture votes in each band; the set is reversed if red and one more band say so, and none objects."""
+    """Each distinct picture votes in each band. Reversed: red and one more band say so, and none objects."""
     voters = survey.roster.having("distinct") & ~_is_one_colour(survey.hues)
     votes = {name: _votes(survey.hues, bins, voters) for name, bins in _BANDS.items()}
     shares = {
@@ -37,7 +37,10 @@ def channel_order(survey: Survey) -> Iterator[Finding]:
         f"The colours look reversed: read as {expected}, violet-blue outweighs red in {shares['red']:.0%} of the "
         "pictures that have either. In ordinary photos it is the other way round."
     )
-    fix = f"Feed {expected}: cv2.imread gives BGR and Pillow gives RGB. If the weights want the other order, pass --channels."
+    fix = (
+        f"Feed {expected}: cv2.imread gives BGR and Pillow gives RGB. "
+        "If the weights want the other order, pass --channels."
+    )
     yield survey.roster.finding(
         "channel-order", "warning", message, fix, votes["red"][1], shares["red"], REVERSED_SHARE
     )

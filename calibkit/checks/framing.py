@@ -44,7 +44,8 @@ def geometry(survey: Survey) -> Iterator[Finding]:
         return
     wrong_value = padded & (np.abs(traits["pad"] - recipe.pad) > _PAD_LEVELS)
     if wrong_value.sum() > _MOST * padded.sum():
-        message = f"The padding has the value {np.median(traits['pad'][wrong_value]):.0f}, but the model expects {recipe.pad}."
+        value = np.median(traits["pad"][wrong_value])
+        message = f"The padding has the value {value:.0f}, but the model expects {recipe.pad}."
         yield finding(message, wrong_value, wrong_value.sum() / padded.sum(), _MOST)
     wrong_side = padded & ((np.abs(before - after) if recipe.centred else before) > _BAR_PIXELS)
     if wrong_side.sum() > _MOST * padded.sum():

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibkit.checks.survey import Roster, Survey
 from calibkit.findings import Finding
-from calibkit.wording import counted, listed
+from calibkit.wording import listed
 
 _FEWEST = 16  # in the prefix, and after it
 _SAMENESS_GAP = 0.3
@@ -73,7 +73,7 @@ def class_coverage(roster: Roster, declared: Sequence[str] = ()) -> Iterator[Fin
             "class-coverage", "warning", message, _SHUFFLE, concerned, len(first) / expected, _COVERED_SHARE
         )
     if whole and (absent := [label for label in declared if label not in whole]):
-        message = f"No sample is labelled with {counted(len(absent), 'class')} of the dataset's {len(declared)}: {listed(absent)}."
+        message = f"No sample has {len(absent)} of the dataset's {len(declared)} classes: {listed(absent)}."
         fix = "Add pictures of those classes, or raise -n."
         yield Finding(
             "class-coverage", "warning" if len(roster) >= len(declared) else "note", message, fix, len(absent), 0

@@ -111,7 +111,8 @@ class Survey:
     @cached_property
     def hues(self) -> Array:
         """(N, 24) shares of each picture."""
-        return (np.array(self._hues) / SIDE**2).reshape(-1, HUE_BINS)
+        shares: Array = np.array(self._hues) / SIDE**2
+        return shares.reshape(-1, HUE_BINS)
 
     def sameness(self) -> tuple[float, float]:
         """The mean correlation between two pictures of the prefix, and between two of those that follow it."""

@@ -68,7 +68,8 @@ def build(sources: tuple[str, ...], out: str | None, as_json: bool, strict: bool
     """
     from calibkit.builder import DemoPhotos
 
-    chosen: Any = list(sources) or next((name for name in _USUAL_SOURCES if os.path.exists(name)), None)
+    usual = next((name for name in _USUAL_SOURCES if os.path.exists(name)), None)
+    chosen = list(sources) or usual
     if chosen is None and (keywords["model"] or keywords["script"]):
         raise CalibkitError(f"No SOURCE was given, and none of {', '.join(_USUAL_SOURCES)} is here. Name your images.")
     if chosen is None:

@@ -133,7 +133,8 @@ def _from_arrays(name: str, arrays: dict[str, Rows], target: Target | None) -> D
     if len(specs) > 1:
         rows = {spec.name: arrays[key] for spec in specs for key in reversed(spec.names) if key in arrays}
         if any(spec.name not in arrays for spec in specs):
-            message = f"{name} has the keys {listed(arrays) or 'of a plain array'}, but the inputs are {listed(s.name for s in specs)}."
+            keys, inputs = listed(arrays) or "of a plain array", listed(spec.name for spec in specs)
+            message = f"{name} has the keys {keys}, but the inputs are {inputs}."
             findings.append(Finding("shape-mismatch", "error", message, "Save an .npz keyed by the full input names."))
         if len(rows) < len(specs):
             rows, specs = arrays, ()

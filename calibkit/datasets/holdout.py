@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from calibkit.checks.values import first_span, guess_viewer, is_misscaled
+from calibkit.checks.span import first_span, guess_viewer
+from calibkit.checks.values import is_misscaled
 from calibkit.datasets.anyones import Dataset, open_dataset
 from calibkit.errors import CalibkitError
 from calibkit.loaders.face_weights import face_weights
@@ -42,8 +43,8 @@ def held_out(dataset: Dataset, target: Target, source: Any, detector: PathLike |
         rest = [index for index in range(target.schedule.calibset_size, len(dataset)) if index not in variants]
         if not rest:
             raise CalibkitError(
-                f"{dataset.name} has no real samples beyond the first {target.schedule.calibset_size}, which calibrate, "
-                "so none are left to measure on. Pass other pictures with --holdout SOURCE."
+                f"{dataset.name} has no real samples beyond the first {target.schedule.calibset_size}, "
+                "which calibrate, so none are left to measure on. Pass other pictures with --holdout SOURCE."
             )
         return _of_a_set(dataset, rest, device)
     if _is_a_set(source):

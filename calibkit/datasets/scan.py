@@ -8,8 +8,8 @@ import numpy as np
 
 from calibkit.checks.measure import Measurement, find_content, measure
 from calibkit.checks.shapes import as_picture_shape, layout_finding, shape_finding
+from calibkit.checks.span import first_span, guess_viewer
 from calibkit.checks.survey import Role, Roster, Survey
-from calibkit.checks.values import first_span, guess_viewer
 from calibkit.datasets.anyones import Dataset
 from calibkit.errors import CalibkitError
 from calibkit.findings import Finding

@@ -67,7 +67,8 @@ class Video(Holder):
         read, frame = self._capture.retrieve() if self._next > key else (False, None)
         if not read or frame is None:
             raise UnreadableError("the frame cannot be decoded")
-        return cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        rgb: Array = cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        return rgb
 
     def close(self) -> None:
         if self._capture is not None:

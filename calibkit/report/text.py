@@ -51,10 +51,8 @@ def fact_rows(document: Document) -> Iterator[Row]:
         augmented = f"{document['real']} real and {document['augmented']} augmented; " if document["augmented"] else ""
         yield "Samples", f"{augmented}{document['distinct']} distinct; values {_span(document['range'])}"
     if classes := document.get("classes"):
-        yield (
-            "Classes",
-            f"{classes['in_set']}, of which {classes['in_prefix']} in the first {document['compiler']['statistics_samples']}",
-        )
+        prefix = document["compiler"]["statistics_samples"]
+        yield "Classes", f"{classes['in_set']}, of which {classes['in_prefix']} in the first {prefix}"
     yield from _target_rows(document.get("target"))
     if compiler := document.get("compiler"):
         yield (
@@ -177,7 +175,8 @@ def evaluate_text(document: Document) -> str:
         f"{item['sqnr_db']:7.2f} dB  {item['name']}" for item in document["outputs"] if item["sqnr_db"] is not None
     ]
     layers = [
-        f"{item['missed']:7.0%}  {item['name']}: calibrated {_span(item['calibrated'])}, held out {_span(item['holdout'])}"
+        f"{item['missed']:7.0%}  {item['name']}: "
+        f"calibrated {_span(item['calibrated'])}, held out {_span(item['holdout'])}"
         for item in document["layers"]
     ]
     return _joined(
@@ -207,7 +206,8 @@ def presets_text(presets: list[Document]) -> str:
         )
     width = max(len(preset["name"]) for preset in presets if preset["sample_shape"])
     lines = [
-        f"{preset['name']:<{width}}  {dimensions(preset['sample_shape']):<12} {preset['resize']:<15} {preset.get('task', '')}"
+        f"{preset['name']:<{width}}  {dimensions(preset['sample_shape']):<12} "
+        f"{preset['resize']:<15} {preset.get('task', '')}"
         for preset in presets
         if preset["sample_shape"]
     ]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from calibkit.checks.shapes import shape_finding
-from calibkit.checks.values import RAW, Span, guess_viewer, normalization_findings
+from calibkit.checks.span import RAW, Span, guess_viewer
+from calibkit.checks.values import normalization_findings
 from calibkit.errors import CalibkitError
 from calibkit.findings import Finding
 from calibkit.loaders.pool import Pool

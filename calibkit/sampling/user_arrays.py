@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibkit.checks.values import Span, span_over
+from calibkit.checks.span import Span, span_over
 from calibkit.errors import UnreadableError
 from calibkit.loaders.arrays import ArrayHolder, same_but_for_ones
 from calibkit.loaders.pool import Candidate

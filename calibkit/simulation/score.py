@@ -126,7 +126,7 @@ def _most_missed(network: Network, calibrated: _Range, held_out: _Range) -> list
 
 
 def _silent(network: Network, calibrated: _Range, outputs: _Range) -> Iterator[Finding]:
-    fix = "Put pictures that show every class, at every size, among the first samples. If there are some, check the model."
+    fix = "Put pictures of every class, at every size, among the first samples. If they are there, check the model."
     names = [value.name for value in network.proto.graph.output]
     ends = zip(names, outputs.low, outputs.high, strict=True)
     if dead := [name for name, low, high in ends if low == high or 0 <= low <= high < _FIRES_AT / 100]:
