@@ -12,7 +12,7 @@ import tensorflow as tf
 import calibkit
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from making import graph, write_classifier
+from making import graph, write_network
 
 
 def consume(feed, expected):
@@ -51,9 +51,9 @@ for feed, expected in feeds:
     consume(feed, expected)
 print(f"feed() gave the stored samples under TensorFlow {tf.__version__}, twice and in a forked child")
 
-onnx = write_classifier("classifier.onnx")
+onnx = write_network("network.onnx")
 options = {"size": 32, "resize": "stretch", "std": 255, "ignore": "too-few-samples"}
 calib = calibkit.build(photos, **options, select="model", onnx=onnx)
-score = calibkit.evaluate(calib, onnx=onnx, holdout=photos + "/../samples").sqnr_db
+score = calibkit.evaluate(calib, onnx=onnx, holdout=photos).sqnr_db
 assert score > 20, score
 print(f"evaluate gave {score:.1f} dB")

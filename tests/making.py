@@ -90,6 +90,48 @@ def write_har(path, hn, *, script=None, native=None, nms=None, mode="w"):
     return write_tar(path, {name: text.encode() for name, text in members.items()}, mode)
 
 
+def write_network(path, *, head_bias=0.0, detector=False, nhwc=False, op="Relu", opset=13):
+    """A small float ONNX for 32x32 RGB in 0..1: two convolutions, then a head of 4 channels at 1024 places.
+
+    As a `detector` it gives one table of candidates, of large boxes and of scores in 0..1.
+    """
+    import onnx
+    from onnx import helper, numpy_helper
+
+    rng = np.random.default_rng(0)
+    weights = {"table": np.array([1, 4, -1]), "pixels": np.float32(640)}
+
+    def conv(name, source, shape, bias=0.0):
+        weights[f"{name}.w"] = rng.normal(0, 1 / np.sqrt(np.prod(shape[1:])), shape).astype(np.float32)
+        weights[f"{name}.b"] = np.full(shape[0], bias, np.float32)
+        return helper.make_node("Conv", [source, f"{name}.w", f"{name}.b"], [name], name, pads=[shape[2] // 2] * 4)
+
+    nodes = [helper.make_node("Transpose", ["image"], ["planes"], perm=[0, 3, 1, 2])] * nhwc
+    nodes += [conv("stem", "planes" if nhwc else "image", (8, 3, 3, 3)), helper.make_node(op, ["stem"], ["features"])]
+    nodes += [
+        conv("classes", "features", (4, 8, 1, 1), head_bias),
+        helper.make_node("Sigmoid", ["classes"], ["scores"]),
+    ]
+    outputs = {"scores": (1, 4, 32, 32)}
+    if detector:
+        nodes += [
+            conv("offsets", "features", (4, 8, 1, 1), 5),
+            helper.make_node("Mul", ["offsets", "pixels"], ["boxes"]),
+            helper.make_node("Reshape", ["boxes", "table"], ["box_rows"]),
+            helper.make_node("Reshape", ["scores", "table"], ["score_rows"]),
+            helper.make_node("Concat", ["box_rows", "score_rows"], ["candidates"], axis=1),
+        ]
+        outputs = {"candidates": (1, 8, 1024)}
+    inputs = {"image": (1, 32, 32, 3) if nhwc else (1, 3, 32, 32)}
+    ends = (
+        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in e.items()] for e in (inputs, outputs)
+    )
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()]
+    network = helper.make_graph(nodes, "net", *ends, tensors)
+    onnx.save(helper.make_model(network, opset_imports=[helper.make_opsetid("", opset)], ir_version=7), str(path))
+    return Path(path)
+
+
 def codes(result, *severities):
     """The finding codes of a result or its JSON, optionally of some severities only."""
     findings = (result if isinstance(result, dict) else result.to_dict())["findings"]

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -141,7 +142,7 @@ def evaluate(data: str, as_json: bool, strict: bool, **keywords: Any) -> None:
     ONNX Runtime stands in for the compiler: the score compares sets, and does not forecast accuracy on a device.
     """
     result = calibkit.evaluate(data, **keywords)
-    finish(result, text.evaluate_text, as_json=as_json, quiet=keywords["quiet"], strict=strict)
+    finish(result, partial(text.evaluate_text, brief=keywords["quiet"]), as_json=as_json, quiet=False, strict=strict)
 
 
 @calibkit_command.command()

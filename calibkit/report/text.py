@@ -166,14 +166,15 @@ def inspect_text(document: Document) -> str:
     return _joined(title, _table(fact_rows(document)), findings_text(document))
 
 
-def evaluate_text(document: Document) -> str:
+def evaluate_text(document: Document, *, brief: bool = False) -> str:
     title = (
         f"Signal to noise: {document['sqnr_db']:.2f} dB, calibrated on the first {document['calibration_samples']} "
         f"samples and measured on {document['holdout_samples']} others."
     )
-    outputs = [
-        f"{item['sqnr_db']:7.2f} dB  {item['name']}" for item in document["outputs"] if item["sqnr_db"] is not None
-    ]
+    caveat = _wrapped(document["caveat"], "", 0)
+    if brief:
+        return _joined(title, findings_text(document, notes=False), caveat)
+    outputs = [f"{item['sqnr_db']:7.2f} dB  {item['name']}" for item in document["outputs"]]
     layers = [
         f"{item['missed']:7.0%}  {item['name']}: "
         f"calibrated {_span(item['calibrated'])}, held out {_span(item['holdout'])}"
@@ -184,7 +185,7 @@ def evaluate_text(document: Document) -> str:
         "\n  ".join(["Outputs", *outputs]),
         "\n  ".join(["Layers whose held-out range the calibration misses most", *layers]) if layers else "",
         findings_text(document),
-        _wrapped(document["caveat"], "", 0),
+        caveat,
     )
 
 

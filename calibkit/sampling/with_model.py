@@ -10,11 +10,13 @@ from calibkit.loaders.pool import Candidate
 from calibkit.parallel import with_progress
 from calibkit.sampling.admission import Admission
 from calibkit.sampling.stream import Stream
-from calibkit.selection.ranges import choose_prefix
-from calibkit.simulation.network import Network
+from calibkit.selection.ranges import choose_prefix, typical_widths
+from calibkit.simulation.network import Network, Run
+from calibkit.simulation.sensitivity import sensitivities
 from calibkit.spec import Array
 
 PROBED = 512  # samples, or twice the prefix if that is more
+_ROUNDED = 2  # samples on which each tensor's sensitivity is measured
 
 
 def reorder(order: list[Candidate], stream: Stream, network: Network, prefix: int) -> list[Candidate]:
@@ -29,7 +31,16 @@ def reorder(order: list[Candidate], stream: Stream, network: Network, prefix: in
                 probed.append(sample.job.candidate)
                 yield sample.arrays
 
-    with closing(admission.samples(order)) as samples:
-        ranges = np.array([run.ranges for run in network.run_all(distinct(), stream.workers)])
-    chosen = dict.fromkeys(probed[index] for index in choose_prefix(ranges, prefix))
+    first: list[Run] = []
+    each = []
+    with closing(admission.samples(order)) as samples, closing(network.run_all(distinct(), stream.workers)) as runs:
+        for run in runs:
+            first += [run] * (len(first) < _ROUNDED)
+            each.append(run.ranges)
+    if len(probed) <= prefix:
+        return order
+    ranges = np.array(each)
+    with closing(sensitivities(network, first, typical_widths(ranges), stream.workers)) as noises:
+        weights = np.array(list(with_progress(noises, "weighing layers", len(network.tensors), stream.quiet)))
+    chosen = dict.fromkeys(probed[index] for index in choose_prefix(ranges, weights, prefix))
     return [*chosen, *(candidate for candidate in order if candidate not in chosen)]

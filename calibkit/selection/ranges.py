@@ -1,4 +1,4 @@
-"""`--select model`: a prefix whose activation ranges suit the pool, from one pass of the float model.
+"""`--select model`: a prefix whose activation ranges suit the pool.
 
 One outlier among the first samples widens a layer's range for every picture, while a range that is too narrow clips.
 """
@@ -8,35 +8,41 @@ import numpy as np
 from calibkit.spec import Array
 
 _STEPS = 255
-CLIP_WEIGHT = 30.0
-_SWEEPS = 3
+_CLIPPED_VALUES = 10  # how many of a tensor's values are taken to lie at a sample's extreme; tuned
+_SWEEPS = 2
 
 
-def choose_prefix(ranges: Array, size: int) -> list[int]:
-    """Positions of the samples to put first. `ranges` is (samples, tensors, 3): lowest, highest, number of values."""
-    if len(ranges) <= size:
-        return list(range(len(ranges)))
-    # Each tensor has two ends, measured from 0, which a quantized range always includes.
-    ends = np.nan_to_num(np.maximum(ranges[..., :2] * (-1, 1), 0), posinf=0)
-    typical = np.median(ends.sum(axis=2), axis=0)
-    ends = ends[:, typical > 0] / typical[typical > 0, None]
-    values = ranges[0, typical > 0, 2]
+def typical_widths(ranges: Array) -> Array:
+    """Each tensor's median range. `ranges` is (samples, tensors, 3): lowest, highest, number of values."""
+    widths: Array = np.median(_ends(ranges).sum(axis=2), axis=0)
+    return widths
+
+
+def _ends(ranges: Array) -> Array:
+    """How far a range reaches below and above 0, which a quantized range always includes."""
+    ends: Array = np.nan_to_num(np.maximum(ranges[..., :2] * (-1, 1), 0), posinf=0)
+    return ends
+
+
+def choose_prefix(ranges: Array, weights: Array, size: int) -> list[int]:
+    """Positions of the samples to put first. `weights` say how much noise each tensor causes at its typical width."""
+    typical = typical_widths(ranges)
+    live = typical > 0
+    ends = _ends(ranges)[:, live] / typical[live, None]
     # What all samples would lose by clipping if a range ended where this sample's does. It falls as the end grows.
     clipping = np.stack([np.square(np.maximum(ends - own, 0)).mean(axis=0) for own in ends])
-    clipping *= CLIP_WEIGHT * 12 * _STEPS**2 / values[:, None]
+    clipping *= _CLIPPED_VALUES * 12 * _STEPS**2 / ranges[0, live, 2, None]  # rounding noise is a step squared over 12
 
-    def cost_with_each(chosen: list[int]) -> Array:
-        """The error of all tensors, in units of typical rounding noise, if each sample in turn were added."""
+    def best_addition(chosen: list[int]) -> int:
         reach, clipped = ends[chosen].max(axis=0, initial=0), clipping[chosen].min(axis=0, initial=np.inf)
-        error = np.square(np.maximum(ends, reach).sum(axis=2)) + np.minimum(clipping, clipped).sum(axis=2)
-        cost: Array = np.log(error + 1e-12).sum(axis=1)
+        noise = np.square(np.maximum(ends, reach).sum(axis=2)) + np.minimum(clipping, clipped).sum(axis=2)
+        cost = (noise * weights[live]).sum(axis=1)
         cost[chosen] = np.inf
-        return cost
+        return int(cost.argmin())
 
     chosen: list[int] = []
     for _ in range(size):
-        chosen.append(int(cost_with_each(chosen).argmin()))
+        chosen.append(best_addition(chosen))
     for _ in range(_SWEEPS * size):  # swap the oldest choice for the best one there is now
-        chosen = chosen[1:]
-        chosen.append(int(cost_with_each(chosen).argmin()))
+        chosen = [*chosen[1:], best_addition(chosen[1:])]
     return sorted(chosen)

@@ -23,7 +23,7 @@ with needs_extra("onnx", "Running the float model"):
 Feed = dict[str, Array]
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 CLIPPING = ("Relu", "Clip")
-_RUN_BYTES = 8 << 20  # as reckoned for the limit on work in flight
+_OPSET = 13  # the first with a scale for each channel
 
 
 @contextmanager
@@ -55,6 +55,8 @@ class Run(NamedTuple):
 class Network:
     """Each run takes one thread and samples run side by side, so results do not depend on the number of workers."""
 
+    run_bytes = 8 << 20  # as reckoned for the limit on work in flight
+
     def __init__(self, path: PathLike, layout: str | None, specs: Sequence[InputSpec]) -> None:
         model = read_model(path, layout)
         self.path, self._model, self._specs = Path(model.label), model, specs
@@ -67,6 +69,9 @@ class Network:
             )
         with onnx_errors(f"load {self.path}"):
             self.proto = onnx.load(str(self.path))
+            if max(item.version for item in self.proto.opset_import if item.domain in ("", "ai.onnx")) < _OPSET:
+                self.proto = onnx.version_converter.convert_version(self.proto, _OPSET)
+        self.outputs = [value.name for value in self.proto.graph.output]
         weights = {tensor.name for tensor in self.proto.graph.initializer}
         self._inputs = [value for value in self.proto.graph.input if value.name not in weights]
         # Ultralytics' `dfl` convolution belongs to the decoding of boxes, which runs on the host.
@@ -123,7 +128,7 @@ class Network:
 
     def run_all(self, samples: Iterable[Sequence[Array]], workers: int, int8: Any = None) -> Generator[Run, None, None]:
         """Run the float model, and the session `int8` if one is given, on each sample in turn."""
-        count = len(self.proto.graph.output)
+        count = len(self.outputs)
 
         def run(sample: Sequence[Array]) -> Run:
             with onnx_errors(f"run {self.path}"):
@@ -132,7 +137,7 @@ class Network:
                 ranges = np.array(results[count:], np.float64).reshape(-1, 3)
                 return Run(feed, results[:count], ranges, int8.run(None, feed) if int8 else [])
 
-        return ordered_map(run, samples, workers, _RUN_BYTES)
+        return ordered_map(run, samples, workers, self.run_bytes)
 
     def heads(self) -> list[str]:
         """The outputs of the last convolutions: those from which no other layer with weights is reached."""

@@ -16,8 +16,6 @@ with needs_extra("onnx", "Quantizing the float model"):
     import onnx
     from onnxruntime import quantization
 
-_PER_CHANNEL_OPSET = 13
-
 
 class _Reader:
     """ONNX Runtime's `CalibrationDataReader`."""
@@ -33,8 +31,6 @@ def quantized_session(network: Network, feeds: Iterable[Feed]) -> Any:
     """A session of the model as calibrated on `feeds`. What follows the last layers stays float, as on the host."""
     with onnx_errors(f"quantize {network.path}"), TemporaryDirectory(prefix="calibkit-") as folder, _silenced():
         proto, source, target = network.proto, str(Path(folder, "float.onnx")), str(Path(folder, "int8.onnx"))
-        if max(item.version for item in proto.opset_import if item.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
-            proto = onnx.version_converter.convert_version(proto, _PER_CHANNEL_OPSET)
         onnx.save(proto, source)
         kept = {node.name for node in network.layers}
         is_old = "optimize_model" in inspect.signature(quantization.quantize_static).parameters
