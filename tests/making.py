@@ -17,7 +17,9 @@ NORMALIZATION = "normalization1 = normalization([0.0, 0.0, 0.0], [255.0, 255.0, 
 def picture(seed, height=60, width=80):
     """Sharp boxes in warm colours on a smooth background: unlike any other seed's."""
     rng = np.random.default_rng(seed)
-    image = Image.fromarray(rng.integers(40, 215, (4, 4), dtype=np.uint8)).resize((width, height), Image.BICUBIC)
+    image = Image.fromarray(rng.integers(40, 215, (4, 4), dtype=np.uint8)).resize(
+        (width, height), Image.Resampling.BICUBIC
+    )
     image = image.convert("RGB")
     for _ in range(5):
         x, y = int(rng.integers(width)), int(rng.integers(height))
@@ -90,8 +92,8 @@ def write_har(path, hn, *, script=None, native=None, nms=None, mode="w"):
     return write_tar(path, {name: text.encode() for name, text in members.items()}, mode)
 
 
-def write_network(path, *, head_bias=0.0, detector=False, nhwc=False, op="Relu", opset=13):
-    """A small float ONNX for 32x32 RGB in 0..1: two convolutions, then a head of 4 channels at 1024 places.
+def write_network(path, *, size=32, head_bias=0.0, detector=False, nhwc=False, op="Relu", opset=13):
+    """A small float ONNX for square RGB in 0..1: a convolution, then a head of 4 channels at each pixel.
 
     As a `detector` it gives one table of candidates, of large boxes and of scores in 0..1.
     """
@@ -112,7 +114,7 @@ def write_network(path, *, head_bias=0.0, detector=False, nhwc=False, op="Relu",
         conv("classes", "features", (4, 8, 1, 1), head_bias),
         helper.make_node("Sigmoid", ["classes"], ["scores"]),
     ]
-    outputs = {"scores": (1, 4, 32, 32)}
+    outputs = {"scores": (1, 4, size, size)}
     if detector:
         nodes += [
             conv("offsets", "features", (4, 8, 1, 1), 5),
@@ -121,8 +123,8 @@ def write_network(path, *, head_bias=0.0, detector=False, nhwc=False, op="Relu",
             helper.make_node("Reshape", ["scores", "table"], ["score_rows"]),
             helper.make_node("Concat", ["box_rows", "score_rows"], ["candidates"], axis=1),
         ]
-        outputs = {"candidates": (1, 8, 1024)}
-    inputs = {"image": (1, 32, 32, 3) if nhwc else (1, 3, 32, 32)}
+        outputs = {"candidates": (1, 8, size * size)}
+    inputs = {"image": (1, size, size, 3) if nhwc else (1, 3, size, size)}
     ends = (
         [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in e.items()] for e in (inputs, outputs)
     )

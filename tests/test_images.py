@@ -50,7 +50,7 @@ def test_every_unusual_file_matches_its_reference_or_another_decoder(shared):
 )
 def test_real_files_in_all_orientations_come_out_upright(shared, pattern, upright):
     files = sorted((shared / "data/formats").glob(pattern))
-    expected = np.asarray(Image.open(files[0].with_name(upright)).convert("RGB").resize((48, 48), Image.BOX))
+    expected = np.asarray(Image.open(files[0].with_name(upright)).convert("RGB").resize((48, 48), Image.Resampling.BOX))
     for path in files:
         sample = calibkit.build(path, preset=write("p.yaml", "size: 48\nresize: stretch\nkernel: opencv"))[0]
         assert np.abs(sample.astype(int) - expected).mean() < 5, path

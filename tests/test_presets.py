@@ -120,7 +120,7 @@ def test_images_give_the_same_samples_when_hailomz_applies_its_recipe_again(pres
 
 
 def test_reduced_decoding_keeps_the_geometry_and_can_be_turned_off():
-    large = Image.open(SAMPLES / "coffee.jpg").resize((3001, 2003), Image.BICUBIC)
+    large = Image.open(SAMPLES / "coffee.jpg").resize((3001, 2003), Image.Resampling.BICUBIC)
     large.save("large.jpg", quality=92)
     Image.open("large.jpg").save("large.png", compress_level=0)
     quick, exact, reference = (

@@ -129,6 +129,7 @@ def _is_cut_off(jpeg: bytes) -> bool:
 
 
 def _to_rgb(image: Image.Image) -> Array:
+    image.load()  # Pillow 9 knows a turned TIFF's size only afterwards
     if image.mode != "F" and not image.mode.startswith("I"):
         image.info.pop("transparency", None)
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
