@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from calibkit.errors import CalibkitError, file_errors
 from calibkit.wording import megabytes
 
 _YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_PASTED_SPACES = re.compile("(?m)(?:^|(?<=:))[ \xa0]+")  # text copied from a web page has no-break spaces
 
 
 def check_size(name: object, size: int, limit: int) -> None:
@@ -60,7 +62,7 @@ def parse_json(data: bytes, name: object, keep: Callable[[dict[str, Any]], Any] 
 
 def parse_yaml(data: bytes, name: object) -> dict[Any, Any]:
     """A YAML mapping, loaded safely."""
-    text = decode(data)
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), decode(data))
     try:
         _check_yaml_size(text, name)
         document = yaml.load(text, Loader=_YamlLoader)

@@ -135,6 +135,20 @@ def test_data_yaml(photos, text):
     survives(calibkit.build, write_tar("d.tar", members), **TINY)
 
 
+COCO = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 2, "name": "cat"}]}
+COCO |= {"annotations": [{"image_id": 1, "category_id": 2}]}
+
+
+@given(mutated(COCO), damaged(b"# photos\na.png\n"), damaged(b"0 0.5 0.5 0.1 0.1\n"))
+def test_coco_files_lists_and_labels(photos, coco, listing, labels):
+    members = {"a.png": (photos / "0000.png").read_bytes(), "a.txt": labels}
+    for index in (
+        {"_annotations.coco.json": json.dumps(coco).encode()},
+        {"data.yaml": b"train: list.txt", "list.txt": listing},
+    ):
+        survives(calibkit.build, write_tar("d.tar", members | index), **TINY)
+
+
 @pytest.fixture
 def stored(photos):
     calibkit.build(photos, **TINY, std=255, normalize="host", count=2, format="npy,images", out="set")

@@ -154,3 +154,13 @@ def test_video_frames_come_from_the_whole_clip_and_mix_with_photos(photos):
     assert all(np.abs(sample.astype(int) - picture(1000 + number)).mean() < 8 for number, sample in frames.items())
     with pytest.raises(calibkit.CalibkitError, match="video"):
         names(write("broken.mp4", "not a video"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("list.txt", "\n# none yet\n"), ("coco.json", '{"images": []}')])
+def test_an_index_without_images_is_refused(name, text):
+    with pytest.raises(calibkit.CalibkitError, match="lists no images"):
+        calibkit.build(write(name, text), **TINY)
+
+
+def test_yaml_pasted_from_a_web_page_is_read(photos):
+    assert len(calibkit.build(write("data.yaml", "train:\xa0photos\nnames:\n\xa0\xa00:\xa0cat\n"), **TINY)) == 12

@@ -24,6 +24,8 @@ def add_list(pool: Pool, tree: Tree, path: str, request: Request, class_names: M
 
 def locate_all(pool: Pool, tree: Tree, entries: Sequence[str], bases: Sequence[str], index: str) -> dict[str, str]:
     """The file of each entry of the file `index`. The missing ones are recorded as skipped."""
+    if not entries:
+        raise CalibkitError(f"{tree.describe(index)} lists no images. Export it again, or pass the folder of images.")
     found = {}
     for entry in entries:
         if (path := locate(tree, entry, bases)) and tree.is_file(path):
@@ -32,9 +34,8 @@ def locate_all(pool: Pool, tree: Tree, entries: Sequence[str], bases: Sequence[s
             pool.skipped.append(Skipped(tidy(entry), f"listed in {tree.describe(index)}, but no such file exists"))
     if not found:
         looked = listed(dict.fromkeys(tree.describe(posixpath.normpath(base)) for base in bases), 8)
-        problem = f"names no file that exists (the first is {entries[0]!r:.120}; looked in {looked})"
         raise CalibkitError(
-            f"{tree.describe(index)} {problem if entries else 'lists no images'}. "
-            "Correct the paths, or pass the folder of images."
+            f"{tree.describe(index)} names no file that exists (the first is {entries[0]!r:.120}; "
+            f"looked in {looked}). Correct the paths, or pass the folder of images."
         )
     return found

@@ -130,9 +130,9 @@ def _one_of(choices: Collection[str]) -> Callable[[Any], str]:
 
 def _whole(low: int, high: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if type(value) is not int or not low <= value <= high:
+        if not re.fullmatch("[0-9]{1,9}", str(value)) or not low <= int(value) <= high:
             raise ValueError(f"a whole number from {low} to {high}")
-        return value
+        return int(value)
 
     return read
 
