@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from calibkit import limits
@@ -72,8 +72,7 @@ class Preset:
 
     def to_dict(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as `read_keys` takes them."""
-        defaults = asdict(Preset())
-        changed = {key: value for key, value in asdict(self).items() if value != defaults[key]}
+        changed = {key: value for key, value in vars(self).items() if value != getattr(Preset, key)}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in changed.items()}
 
 
