@@ -26,7 +26,7 @@ PINS = {
 # The two routes of docs/install.md.
 ROUTES = {
     "plain": [[f"{ROOT}[augment,onnx]"]],
-    "no-deps": [["--no-deps", str(ROOT)], ["click", "Jinja2"]],
+    "no-deps": [["click", "Jinja2"], ["--no-deps", str(ROOT)]],
 }
 
 

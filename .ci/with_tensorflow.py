@@ -51,7 +51,7 @@ for feed, expected in feeds:
     consume(feed, expected)
 print(f"feed() gave the stored samples under TensorFlow {tf.__version__}, twice and in a forked child")
 
-onnx = write_network("network.onnx")
+onnx = write_network("network.onnx", detector=True)
 options = {"size": 32, "resize": "stretch", "std": 255, "ignore": "too-few-samples"}
 calib = calibkit.build(photos, **options, select="model", onnx=onnx)
 score = calibkit.evaluate(calib, onnx=onnx, holdout=photos).sqnr_db

@@ -109,7 +109,9 @@ def write_network(path, *, size=32, head_bias=0.0, detector=False, nhwc=False, o
         return helper.make_node("Conv", [source, f"{name}.w", f"{name}.b"], [name], name, pads=[shape[2] // 2] * 4)
 
     nodes = [helper.make_node("Transpose", ["image"], ["planes"], perm=[0, 3, 1, 2])] * nhwc
-    nodes += [conv("stem", "planes" if nhwc else "image", (8, 3, 3, 3)), helper.make_node(op, ["stem"], ["features"])]
+    nodes += [conv("stem", "planes" if nhwc else "image", (8, 3, 3, 3)), helper.make_node(op, ["stem"], ["block"])]
+    nodes += [helper.make_node("Add", ["block", "block"], ["sum"]), helper.make_node("Relu", ["sum"], ["features"])]
+    nodes += [helper.make_node("Softmax", ["features"], ["shares"], axis=1)] * detector
     nodes += [
         conv("classes", "features", (4, 8, 1, 1), head_bias),
         helper.make_node("Sigmoid", ["classes"], ["scores"]),
@@ -117,7 +119,7 @@ def write_network(path, *, size=32, head_bias=0.0, detector=False, nhwc=False, o
     outputs = {"scores": (1, 4, size, size)}
     if detector:
         nodes += [
-            conv("offsets", "features", (4, 8, 1, 1), 5),
+            conv("offsets", "shares", (4, 8, 1, 1), 5),
             helper.make_node("Mul", ["offsets", "pixels"], ["boxes"]),
             helper.make_node("Reshape", ["boxes", "table"], ["box_rows"]),
             helper.make_node("Reshape", ["scores", "table"], ["score_rows"]),

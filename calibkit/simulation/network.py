@@ -36,7 +36,7 @@ def onnx_errors(action: str) -> Iterator[None]:
     except Exception as error:
         reason = " ".join(str(error).split())[:400] or type(error).__name__
         raise CalibkitError(
-            f"ONNX Runtime {onnxruntime.__version__} cannot {action}: {reason} "
+            f"ONNX Runtime {onnxruntime.__version__} cannot {action}: {reason.rstrip('.')}. "
             "Export the float model again, with standard operators and opset 13 to 16."
         ) from None
 
@@ -71,6 +71,8 @@ class Network:
             self.proto = onnx.load(str(self.path))
             if max(item.version for item in self.proto.opset_import if item.domain in ("", "ai.onnx")) < _OPSET:
                 self.proto = onnx.version_converter.convert_version(self.proto, _OPSET)
+        for node in self.proto.graph.node:  # the quantizer picks nodes by name
+            node.name = node.name or node.output[0]
         self.outputs = [value.name for value in self.proto.graph.output]
         weights = {tensor.name for tensor in self.proto.graph.initializer}
         self._inputs = [value for value in self.proto.graph.input if value.name not in weights]

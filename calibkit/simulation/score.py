@@ -63,7 +63,7 @@ def _most_missed(network: Network, calibrated: Extremes, held_out: Extremes) -> 
     producers = {node.output[0]: node.name for node in network.proto.graph.node}
     return [
         {
-            "name": producers.get(network.tensors[index]) or network.tensors[index],
+            "name": producers.get(network.tensors[index], network.tensors[index]),
             "missed": round(float(missed[index]), 3),
             "calibrated": [float(calibrated.low[index]), float(calibrated.high[index])],
             "holdout": [float(held_out.low[index]), float(held_out.high[index])],
@@ -83,6 +83,6 @@ def _silent(network: Network, calibrated: Extremes, outputs: Extremes) -> Iterat
     highest = dict(zip(network.tensors, calibrated.high, strict=True))
     best = {name: 1 / (1 + np.exp(-np.clip(highest[name], -50, 50))) for name in network.heads() if name in highest}
     if quiet := [name for name, value in best.items() if value < _FIRES_AT]:
-        heads = listed(producers[name] or name for name in quiet)
-        message = f"On the calibration samples, the head {heads} never fires: no score reaches {_FIRES_AT}."
+        heads = listed(producers[name] for name in quiet)
+        message = f"On the calibration samples, no score of the head {heads} reaches {_FIRES_AT}."
         yield Finding("silent-output", "warning", message, fix, round(float(min(best.values())), 6), _FIRES_AT)
