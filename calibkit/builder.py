@@ -30,7 +30,7 @@ from calibkit.sampling.admission import Admission
 from calibkit.sampling.intake import Intake, assess
 from calibkit.sampling.prepare import Preparer
 from calibkit.sampling.recorder import Recorder
-from calibkit.sampling.settings import Settings, read_settings
+from calibkit.sampling.settings import Settings, read_hw_arch, read_settings
 from calibkit.sampling.stream import Stream
 from calibkit.selection.order import spread
 from calibkit.store.calibration_set import CalibrationSet, TemporaryFolder
@@ -105,7 +105,7 @@ def build(
         onnx=onnx,
         exact_decode=exact_decode,
     )
-    keep = TemporaryFolder() if out is None else None
+    keep = None if out else TemporaryFolder()
     job = _Build(
         resolve(target, normalize),
         settings,
@@ -114,7 +114,7 @@ def build(
         worker_count(workers),
         face_detector,
         target.get("layout"),
-        hw_arch,
+        read_hw_arch(hw_arch),
         force,
         quiet,
         demo=isinstance(sources, DemoPhotos),
@@ -256,7 +256,7 @@ class _Build:
         written = [writer.path.name for writer in recorder.writers]
         details = {
             "out": str(self.folder),
-            "written": written,
+            "written": [*written, *[CONFIG_FILE] * bool(rewrite.nms_config)],
             "sources": pool.origins,
             "pool": len(pool.candidates),
             "seed": self.settings.seed,

@@ -10,7 +10,7 @@ from calibkit.checks.prefix import class_coverage
 from calibkit.checks.quantity import duplicates, left_out, too_few
 from calibkit.checks.verdict import survey_findings
 from calibkit.datasets.anyones import open_dataset
-from calibkit.datasets.integrity import manifest_findings
+from calibkit.datasets.integrity import built_for_another_order, manifest_findings
 from calibkit.datasets.scan import Scan
 from calibkit.errors import CalibkitError, FindingsError, file_errors
 from calibkit.parallel import opencv_single_threaded, worker_count
@@ -65,6 +65,7 @@ def check(
             *(lens.finding for lens in scan.lenses if lens.finding),
             *scan.odd_shapes[:1],
             *changed,
+            *(built_for_another_order(stored, dataset.specs) if stored else ()),
             *((*resolved.findings, *nms_findings(resolved)) if resolved else ()),
             *survey_findings(scan.surveys, resolved, building=False, framed=framed),
             *too_few(roster, needed, None),
@@ -84,8 +85,9 @@ def check(
         if html:
             with file_errors(f"write {html}"):
                 page = render_page(report, scan.surveys[0], scan.picture)
-                Path(html).parent.mkdir(parents=True, exist_ok=True)
-                Path(html).write_text(page, "utf-8", "replace")
+                path = Path(html).expanduser()
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(page, "utf-8", "replace")
     if strict and report.fails(strict=True):
         raise FindingsError(report)
     return report

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from calibkit.checks.span import first_span
 from calibkit.checks.values import normalization_findings
@@ -13,6 +13,7 @@ from calibkit.errors import CalibkitError
 from calibkit.parallel import opencv_single_threaded, with_progress, worker_count
 from calibkit.results import Evaluation
 from calibkit.target.options import PathLike, TargetOptions, check_keywords
+from calibkit.target.target import Target
 from calibkit.triage import ignored_codes, ranked
 
 if TYPE_CHECKING:
@@ -46,23 +47,30 @@ def evaluate(
     check_keywords(target)
     ignored, threads = ignored_codes(ignore), worker_count(workers)
     dataset = open_dataset(data, {**target, "model": target.get("model") or onnx})
-    if (resolved := dataset.target) is None:
-        raise CalibkitError("Nothing says what the model wants. Pass --preset, or --mean and --std.")
+    resolved = cast("Target", dataset.target)  # there is a model
     dataset.require_shapes()
     network = Network(onnx, target.get("layout"), resolved.inputs)
     findings = []
     for spec, rows in zip(resolved.inputs, dataset.rows.values(), strict=True):
-        findings += normalization_findings(first_span(rows), spec, resolved, building=True)
+        span = first_span(rows)
+        unknown = spec.is_image and not (spec.trained or spec.on_chip)
+        if unknown and holdout is not None and not span.is_pixels:
+            raise CalibkitError(
+                f"{dataset.name} spans {span}, but nothing says how it was normalized, so the holdout cannot be fed "
+                "the same way. Pass --preset, or --mean and --std."
+            )
+        # The score is the answer here, so a wrong or unknown scale is a warning; `check` is what fails on it.
+        for finding in normalization_findings(span, spec, resolved, building=True):
+            doubtful = finding.severity == "error" or (unknown and span.is_pixels)
+            findings.append(replace(finding, severity="warning") if doubtful else finding)
     prefix = min(len(dataset), resolved.schedule.calibset_size)
     with opencv_single_threaded(), closing(held_out(dataset, resolved, holdout, face_detector, threads)) as others:
         calibration = with_progress(dataset.samples(range(prefix)), "calibrating", prefix, quiet)
         result = score(network, calibration, with_progress(others, "measuring", None, quiet), threads)
-    # The score is the answer here, so a wrong scale is only remarked on; `check` is what fails on it.
-    remarks = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
     return Evaluation(
         sqnr_db=result.sqnr_db,
         outputs=result.outputs,
         layers=result.layers,
-        findings=ranked([*remarks, *result.findings], ignored),
+        findings=ranked([*findings, *result.findings], ignored),
         details={"calibration_samples": prefix, "holdout_samples": result.holdout_samples, "caveat": CAVEAT},
     )

@@ -25,9 +25,14 @@ _MARGIN = re.compile(r"^[ \t>|\u2502]+|[|\u2502]$")  # of a quoted post, or a bo
 _TYPOGRAPHY = str.maketrans(
     {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2192": "->", "\u2013": "-", "\u200b": ""}
 )
-_LOOKS_LIKE_ERROR = re.compile(r"\[(?i:error|critical)\]|\w(Error|Exception): |^(Error|Killed|Segmentation fault)\b")
+_DRESSING = re.compile(r"\\(?=[][_*()<>])|np\.float[0-9]{2}\(([^()]{1,30})\)")  # Markdown's escapes, numpy 2's numbers
+_LOOKS_LIKE_ERROR = re.compile(
+    r"\[(?i:error|critical)\]|\b(ERROR|CRITICAL)\b|\w(Error|Exception|Failure)(: |$)|exceptions\.\w+(: |$)"
+    r"|^(Error|Killed|Aborted|Segmentation fault|Illegal instruction)\b"
+)
 _MOST_UNKNOWN, _QUOTED_CHARACTERS = 10, 240
 _BOX_CHANNELS = 64
+_LOG_SUFFIXES = (".log", ".txt", ".out", ".err")
 
 
 def explain(log: str | os.PathLike[str] | BinaryIO, *, ignore: str | Iterable[str] = ()) -> Result:
@@ -38,7 +43,7 @@ def explain(log: str | os.PathLike[str] | BinaryIO, *, ignore: str | Iterable[st
     rows = parse_yaml(_MESSAGES.read_bytes(), _MESSAGES)["messages"]
     ignored = ignored_codes(ignore, [row["code"] for row in rows])
     text = html.unescape(re.sub(r"&#[0-9]{8,}", "", _COLOUR.sub("", _read(log)))).translate(_TYPOGRAPHY)
-    lines = [_MARGIN.sub("", line.rstrip()) for line in text.split("\n")]
+    lines = [_MARGIN.sub("", line.rstrip()) for line in _DRESSING.sub(r"\1", text).split("\n")]
     # Without white space, a message is found wherever a terminal or a mail program broke its line.
     squeezed = ["".join(line.split()) for line in lines]
     joined, ends = "".join(squeezed), list(accumulate(map(len, squeezed)))
@@ -65,12 +70,16 @@ def explain(log: str | os.PathLike[str] | BinaryIO, *, ignore: str | Iterable[st
 def _read(log: Any) -> str:
     if hasattr(log, "read"):
         data = log.read(limits.LOG_BYTES + 1)
-    elif not isinstance(log, str) or re.fullmatch(r"\S+\.(log|txt)", log) or (len(log) < 4096 and os.path.isfile(log)):
+    elif not isinstance(log, str) or _is_a_path(log):
         data = read_bytes(log, limits.LOG_BYTES)
     else:
         data = log
     check_size("The log", len(data), limits.LOG_BYTES)
     return decode(data.encode(errors="replace") if isinstance(data, str) else data)
+
+
+def _is_a_path(text: str) -> bool:
+    return len(text) < 4096 and "\n" not in text and (text.endswith(_LOG_SUFFIXES) or os.path.isfile(text))
 
 
 def _find(pattern: str, joined: str) -> list[tuple[int, int]]:
@@ -93,7 +102,7 @@ def _with_class_count(finding: Finding, joined: str) -> Finding:
     shapes = re.findall(r"\((?:None|-?[0-9]{1,4}),([0-9]{1,5},[0-9]{1,5}),([0-9]{1,6})\)", after)
     boxed = [size for size, channels in shapes if int(channels) == _BOX_CHANNELS]
     counts = {int(channels) for size, channels in shapes if size in boxed} - {_BOX_CHANNELS}
-    if not counts and len(boxed) > len(set(boxed)):
+    if not counts and len(set(boxed)) > 1 and boxed[0] == boxed[1]:
         counts = {_BOX_CHANNELS}
     if len(counts) != 1:
         return finding

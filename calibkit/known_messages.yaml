@@ -45,14 +45,14 @@ messages:
     fix: Feed raw 0..255 pixels, as `calibkit build` does by default.
 
   - code: host-normalization
-    all: ['The calibration set seems to not be normalized(?!.{0,60}?range is \[?\(-?[0-9.]+, [0-9]{2})']
+    all: ['The calibration set seems to not be normalized(?!.{0,60}?range is \[?\([-+0-9.e]+, [0-9]{2})']
     severity: warning
     data_at_fault: maybe
     cause: Despite the wording, a range like 0..1 means that the data is normalized, on the host.
     fix: Feed the device the same way; or, more usually, feed raw pixels and add normalization(...) to the script.
 
   - code: missing-normalization
-    all: ['The calibration set seems to not be normalized.{0,60}?range is \[?\(-?[0-9.]+, [0-9]{2}']
+    all: ['The calibration set seems to not be normalized.{0,60}?range is \[?\([-+0-9.e]+, [0-9]{2}']
     severity: warning
     data_at_fault: maybe
     cause: The data is raw, and the compiler sees no normalization for it.

@@ -10,8 +10,9 @@ import struct
 import warnings
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from calibkit.wording import listed, megabytes
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 _HEADER_BYTES = 10_000
+_VOTERS = 16
 _BLOCK_BYTES = 32 * limits.MIB
 _DAMAGE = (OSError, EOFError, KeyError, RuntimeError, struct.error, zipfile.BadZipFile, zlib.error)
 
@@ -113,14 +115,19 @@ def read_npy(path: Path) -> Array:
 
 
 def npy_folder(files: Sequence[Path], name: str) -> Rows:
-    """One sample a file. The first file gives the shape; the others may differ, which is for the caller to judge."""
-    first = main_array(open_arrays(files[0]))
+    """One sample a file. A few files vote on the shape; others may differ, which is for the caller to judge."""
+    voters = []
+    for path in files[:: -(-len(files) // _VOTERS)]:
+        with suppress(CalibkitError):
+            voters.append(main_array(open_arrays(path)))
+    voters = voters or [main_array(open_arrays(files[0]))]
+    shape = Counter(rows.shape for rows in voters).most_common(1)[0][0]
 
     @contextmanager
     def open_rows() -> Iterator[RowReader]:
         yield lambda index: read_npy(files[index])
 
-    return Rows(name, (len(files), *first.shape), first.dtype, open_rows)
+    return Rows(name, (len(files), *shape), np.result_type(*(rows.dtype for rows in voters)), open_rows)
 
 
 @contextmanager
@@ -225,14 +232,13 @@ def _npz(path: Path) -> dict[str, Rows]:
 
     with zipfile.ZipFile(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-    arrays, errors = {}, []
+    arrays, largest = {}, max((info.file_size for info in members), default=0)
     for info in members:
         try:
             arrays[info.filename[:-4]] = rows_of(info)
-        except CalibkitError as error:
-            errors.append(error)
-    if errors and not any(len(rows.shape) > 1 for rows in arrays.values()):
-        raise errors[0]  # names or notes beside the samples may be of any type
+        except CalibkitError:
+            if info.file_size == largest:  # names or notes beside the samples may be of any type
+                raise
     return arrays
 
 
@@ -251,15 +257,26 @@ def _h5(path: Path) -> dict[str, Rows]:
             dataset = file[key]
             yield read
 
+    def is_written(item: Any) -> bool:
+        if item.chunks is None:
+            return bool(item.id.get_storage_size())
+        chunks = math.prod(-(-side // chunk) for side, chunk in zip(item.shape, item.chunks, strict=True))
+        return bool(item.id.get_num_chunks() >= chunks)
+
     def visit(key: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset) or not item.shape or item.dtype.kind not in "buif":
             return
-        if item.size and not item.is_virtual and not item.id.get_storage_size():
-            raise CalibkitError(f"{path}[{key}] claims the shape {item.shape} but stores nothing. Save it again.")
+        if item.size and not item.is_virtual and not is_written(item):
+            hollow[key] = item.size
+            return
         check_size(f"A chunk of {path}", math.prod(item.chunks or ()) * item.dtype.itemsize, limits.SAMPLE_BYTES)
         arrays[key] = Rows(f"{path}[{key}]", item.shape, item.dtype, partial(open_rows, key))
 
     arrays: dict[str, Rows] = {}
+    hollow: dict[str, int] = {}
     with h5py.File(path, "r") as file:
         file.visititems(visit)
+    for key, size in hollow.items():
+        if all(size >= math.prod(rows.shape) for rows in arrays.values()):
+            raise CalibkitError(f"{path}[{key}] claims {size:,} values, but not all were written. Save it again.")
     return arrays

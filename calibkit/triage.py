@@ -9,7 +9,7 @@ from calibkit.wording import did_you_mean
 
 def ignored_codes(ignore: str | Iterable[str], known: Collection[str] = WHY.keys()) -> frozenset[str]:
     """Validates `--ignore`, which may be repeated or hold a comma-separated list."""
-    items = [ignore] if isinstance(ignore, str) else ignore
+    items = [ignore] if isinstance(ignore, str) else ignore or ()
     codes = frozenset(code.strip().lower() for item in items for code in item.split(","))
     if unknown := sorted(codes.difference(known, WHY)):
         raise CalibkitError(

@@ -164,3 +164,9 @@ def test_real_models_score_a_set_that_is_normalized_twice_lower(shared, model, d
     good, twice = (calibkit.evaluate(array, **options) for array in (samples[:16], samples[:16] / np.float32(255)))
     assert twice.sqnr_db < good.sqnr_db - 2
     assert codes(good, "warning") == set()
+
+
+def test_an_unknown_normalization_is_never_guessed(network, good, photos):
+    assert "missing-normalization" in codes(calibkit.evaluate(good, onnx=network), "warning")
+    with pytest.raises(calibkit.CalibkitError, match="--mean and --std"):
+        calibkit.evaluate(good / 255, onnx=network, holdout=photos, resize="stretch")

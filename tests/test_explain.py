@@ -97,3 +97,27 @@ def test_what_is_not_known_is_said_so(cli, monkeypatch):
     result = cli("explain", "-")
     assert result.status == 0
     assert "does not know" in result.out and "unexpected crash" in result.out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "AssertionError",
+        "2024-05-01 10:00:00,123 - ERROR - a.py:3 - it broke",
+        "Aborted (core dumped)",
+        "acceleras.utils.acceleras_exceptions.NobodyKnows: it broke",
+    ],
+)
+def test_errors_of_any_form_are_listed_as_unknown(line):
+    assert calibkit.explain(f"{HEALTHY}{line}\n").to_dict()["unknown"] == [line]
+
+
+@pytest.mark.parametrize("span", [r"\[(1e-05, 255.0)\]", "[(np.float32(0.0), np.float32(255.0))]"])
+def test_a_raw_range_is_read_however_it_is_printed(span):
+    log = f"The calibration set seems to not be normalized, because the values range is {span}"
+    assert [found.code for found in calibkit.explain(log).findings] == ["missing-normalization"]
+
+
+def test_a_trace_that_is_cut_short_gives_no_class_count():
+    (found,) = calibkit.explain(TRACE.format("shape=(None, 80, 80, 64), ...") * 2).findings
+    assert found.measured is None

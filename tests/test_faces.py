@@ -137,3 +137,12 @@ def test_a_bad_download_is_not_kept(cli, hub, yunet, spoil):
     hub.body, hub.length = spoil(yunet.read_bytes()), yunet.stat().st_size
     result = cli(*BUILD)
     assert (result.status, "--face-detector" in result.err, list(Path("cache").rglob("*.onnx"))) == (2, True, [])
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_photo_that_lies_on_its_side_gives_the_upright_face(yunet, turns):
+    photo = np.asarray(Image.open(SAMPLES / "grace_hopper.jpg"))
+    upright, turned = (
+        calibkit.build([np.rot90(photo, k)], **FACES, align_faces=True, face_detector=yunet)[0] for k in (0, turns)
+    )
+    assert np.argmax([np.corrcoef(np.rot90(upright, k).ravel(), turned.ravel())[0, 1] for k in range(4)]) == 0

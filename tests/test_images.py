@@ -109,3 +109,13 @@ def test_a_pixel_bomb_is_refused_from_its_header():
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(calibkit.CalibkitError, match="exceed the limit"):
         decoded(write("a.png", bytes(data)), 32)
+
+
+def test_deep_gray_tiffs_keep_their_levels():
+    ramp = np.arange(64).reshape(8, 8) * 4
+    Image.fromarray(ramp.astype(np.int32)).save("wide.tif")
+    np.testing.assert_array_equal(decoded("wide.tif", 8)[..., 0], ramp)
+    Image.fromarray((ramp * 257).astype(np.uint16)).save("deep.tif")
+    black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
+    write("deep.tif", Path("deep.tif").read_bytes().replace(black_is_zero, white_is_zero))
+    np.testing.assert_array_equal(decoded("deep.tif", 8)[..., 0], 255 - ramp)

@@ -205,3 +205,19 @@ def test_load_refuses_a_set_of_another_length_or_a_newer_format(photos):
     write("set/manifest.json", '{"generator": "calibkit", "format": 99}')
     with pytest.raises(calibkit.CalibkitError, match="Upgrade"):
         calibkit.load("set")
+
+
+def test_an_edited_array_is_protected_in_a_copy_of_the_folder_too(photos):
+    calibkit.build(photos, **TINY, out="set")
+    np.save("set/calib_set.npy", 255 - np.load("set/calib_set.npy"))
+    shutil.copytree("set", "copy", copy_function=shutil.copyfile)
+    time.sleep(0.02)
+    Path("copy/manifest.json").touch()
+    with pytest.raises(calibkit.CalibkitError, match="edited"):
+        calibkit.build(photos, **TINY, out="copy")
+
+
+def test_a_full_standard_output_is_exit_2():
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([sys.executable, "-m", "calibkit", "presets"], stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

@@ -126,3 +126,31 @@ def test_an_ultralytics_onnx_gives_its_class_count_and_end_nodes():
     result = calibkit.inspect("best.onnx", classes=80)
     assert "--classes 2" in finding(result, "nms-classes").fix
     assert name in finding(result, "end-nodes").fix
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("change_output_activation(conv41, sigmoid)\nnms_postprocess(meta_arch=yolov8)", "no sigmoid"),
+        ("nms_postprocess(meta_arch=yolov5)", "meta_arch=yolov8"),
+    ],
+)
+def test_a_script_that_mistakes_the_heads(line, hint):
+    result = calibkit.inspect(detector(3), script=write("s.alls", NORMALIZATION + line))
+    assert hint in finding(result, "nms-layers").message
+
+
+def test_a_set_that_was_moved_still_finds_its_config():
+    calibkit.build([picture(0)], model=detector(3), preset="yolov8s", out="set")
+    Path("set").rename("moved")
+    calib = calibkit.load("moved")
+    assert f'"{Path("moved/nms_config.json").absolute()}"' in script_of(calib)
+
+
+def test_the_hailomz_line_never_drops_normalization_or_nms_in_silence(cli, photos):
+    build = ["build", photos, "--model", detector(3), "--preset", "yolov8s", "--format", "images"]
+    assert "--model-script" in cli(*build).out.splitlines()[-1]
+    assert "--model-script" not in cli(*build, "--normalize", "host").out.splitlines()[-1]
+    assert "yours has no nms_postprocess" in cli(*build, "--script", write("s.alls", NORMALIZATION)).out
+    assert "--hw-arch hailo10h" in cli(*build, "--hw-arch", "Hailo-10H").out
+    assert cli(*build, "--hw-arch", "banana").status == 2

@@ -202,3 +202,15 @@ def test_the_written_script_loses_no_line_and_building_from_it_changes_nothing(t
     assert len(written.splitlines()) >= len(original.splitlines())
     assert max(written.count(FLAVOR), written.count(FINETUNE)) <= 1
     assert all(Path(path).is_file() for path in re.findall(r'nms_postprocess\(["\'](.*?)["\']', written))
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("resize(input_layer_1, resize_shapes=[64, 64])", "not an input"),
+        ("nms_postprocess(\u201ca.json\u201d)", "quote"),
+    ],
+)
+def test_a_typing_slip_is_named_with_its_line(line, hint):
+    with pytest.raises(calibkit.CalibkitError, match=f"line 2.*{hint}"):
+        build(NORMALIZATION + line, model=write_har("m.har", graph([(32, 32, 3)])))

@@ -164,3 +164,16 @@ def test_an_index_without_images_is_refused(name, text):
 
 def test_yaml_pasted_from_a_web_page_is_read(photos):
     assert len(calibkit.build(write("data.yaml", "train:\xa0photos\nnames:\n\xa0\xa00:\xa0cat\n"), **TINY)) == 12
+
+
+def test_a_split_of_a_plain_folder(tmp_path):
+    write_photos(tmp_path / "pets/train", 3)
+    write_photos(tmp_path / "pets/Valid", 2, first=10)
+    assert len(calibkit.build("pets", **TINY, split="val")) == 2
+    with pytest.raises(calibkit.CalibkitError, match="--split train or valid"):
+        calibkit.build("pets", **TINY, split="test")
+
+
+def test_an_archive_inside_a_folder_is_named(photos):
+    write_tar(photos / "more.tar", {})
+    assert "more.tar" in str(calibkit.build(photos, **TINY).report.findings)

@@ -2,17 +2,32 @@
 
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 
 from calibkit.checks.pictures import FLAT_CONTRAST
 from calibkit.checks.survey import Survey
 from calibkit.findings import Finding
+from calibkit.selection.lookalikes import SIDE
 from calibkit.spec import Array
 
 _FEWEST_SAMPLES = 8
 _PADDED_AT_LEAST, _MOST = 0.1, 0.5
 _BAR_PIXELS, _PAD_LEVELS = 4, 3
+_TILED, _GRAY = 0.8, 0.3  # the share of variance that the thirds have in common, and of coloured pixels
 _FILLS_THE_FRAME = ("stretch", "crop", "central_crop", "square_crop", "fast_depth")
+
+
+def scrambled(survey: Survey) -> Iterator[Finding]:
+    """Planes that were reshaped to channels last, not transposed, show as three gray pictures side by side."""
+    thirds = cv2.resize(survey.thumbnail_sum, (3 * SIDE, SIDE)).reshape(SIDE, 3, SIDE)[..., 3:-3]
+    thirds = thirds - thirds.mean(axis=2, keepdims=True)
+    likeness = np.square(thirds.mean(axis=1)).mean() / max(np.square(thirds).mean(), 1e-9)
+    count = len(survey.roster)
+    if likeness > _TILED and count >= _FEWEST_SAMPLES and survey.hues.sum(axis=1).mean() < _GRAY:
+        message = "The pictures repeat three times across, in gray: channels-first data was reshaped, not transposed."
+        fix = "Move the channels last with data.transpose(0, 2, 3, 1)."
+        yield survey.roster.finding("geometry", "warning", message, fix, np.ones(count, bool), likeness, _TILED)
 
 
 def geometry(survey: Survey) -> Iterator[Finding]:

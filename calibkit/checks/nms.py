@@ -76,7 +76,8 @@ def _layers(nms: Nms, model: Model, size_hw: Size, target: Target) -> tuple[list
     listed_decoders = config.get("bbox_decoders")
     decoders = [item for item in listed_decoders if isinstance(item, dict)] if isinstance(listed_decoders, list) else []
     layers = {unscoped(name): layer for name, layer in model.layers.items()}
-    activated = [c.positional[0] for c in target.script.find("change_output_activation") if len(c.positional) > 1]
+    activations = [c.positional for c in target.script.find("change_output_activation") if len(c.positional) > 1]
+    activated = [arguments[0] for arguments in activations]
     named = [value for decoder in decoders for key, value in decoder.items() if key.endswith("_layer")]
     names = dict.fromkeys(unscoped(name) for name in (*named, *activated) if isinstance(name, str) and name)
     problems = [f"there is no layer {name}" for name in names if name not in layers and "*" not in name]
@@ -101,6 +102,11 @@ def _layers(nms: Nms, model: Model, size_hw: Size, target: Target) -> tuple[list
         scores = {head.scores for head in target.heads.scales}
         boxes = (layers.get(unscoped(str(decoder.get("reg_layer")))) for decoder in decoders)
         problems += [f"{layer.name} gives class scores, not boxes" for layer in boxes if layer and layer in scores]
+        squashed = {unscoped(str(layer)) for layer, kind, *_ in activations if kind == "sigmoid"}
+        box_heads = (head.boxes.name for head in target.heads.scales)
+        problems += [f"{name} gives boxes, and must get no sigmoid" for name in box_heads if unscoped(name) in squashed]
+        if nms.meta_arch.startswith("yolov5"):
+            problems.append(f"meta_arch is {nms.meta_arch}, but these are heads for meta_arch=yolov8")
     return problems, counts.pop() if len(counts) == 1 else None
 
 

@@ -10,28 +10,35 @@ from calibkit.findings import Finding
 from calibkit.wording import listed
 
 _FEWEST = 16  # in the prefix, and after it
-_SAMENESS_GAP = 0.3
+_SAMENESS_GAP, _MOSTLY_DISTINCT = 0.3, 0.75
+_VARIETY = 0.5  # a random prefix has at least the set's share of distinct pictures
 _SHIFT, _SIGNIFICANCE = 1.0, 6
 _COVERED_SHARE, _UNLIKELY = 0.7, 1e-4
 _SHUFFLE = "Shuffle the set, or rebuild it with `calibkit build`, which puts a representative choice first."
 
 
 def unrepresentative_prefix(survey: Survey) -> Iterator[Finding]:
-    """The prefix is compared with the distinct samples after it."""
+    """Like is compared with like: a prefix full of look-alikes with all the rest, any other with the distinct rest."""
     roster = survey.roster
     first = np.arange(len(roster)) < roster.prefix
-    rest = ~first & roster.having("distinct")
+    distinct = roster.having("distinct")
+    rest = ~first & distinct
     if min(first.sum(), rest.sum()) < _FEWEST:
         return
+    repeats = distinct[first].mean() < _MOSTLY_DISTINCT
+    rest = ~first if repeats else rest
 
     def finding(problem: str, measured: float, threshold: float) -> Finding:
         message = f"The first {roster.prefix} samples {problem}."
         return roster.finding("unrepresentative-prefix", "warning", message, _SHUFFLE, first, measured, threshold)
 
-    inside, after = survey.sameness()
+    inside, after = survey.sameness("prefix"), survey.sameness("rest" if repeats else "distinct rest")
     if inside - after > _SAMENESS_GAP:
         problem = f"resemble each other (mean correlation {inside:.2f}) far more than the others do ({after:.2f})"
         yield finding(problem, inside - after, _SAMENESS_GAP)
+        return
+    if (variety := distinct[first].mean() / distinct.mean()) < _VARIETY:
+        yield finding(f"show only {distinct[first].sum()} of the {distinct.sum()} distinct pictures", variety, _VARIETY)
         return
     if survey.has_pictures:
         features = {

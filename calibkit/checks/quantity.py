@@ -6,6 +6,7 @@ from calibkit.checks.survey import Roster
 from calibkit.findings import Finding, Severity
 from calibkit.loaders.pool import Skipped
 from calibkit.selection.lookalikes import CORRELATION
+from calibkit.target.schedule import RECOMMENDED
 from calibkit.wording import counted, listed
 
 _COPY_SHARE, _TWIN_SHARE = 0.02, 0.10
@@ -15,6 +16,12 @@ _SKIPS: dict[str, tuple[str, Severity, str, str]] = {
     "unreadable": ("unreadable-files", "warning", "could not be read", "Replace or remove them."),
     "unpaired": ("unreadable-files", "warning", "had no partner for another input", "Give paired files the same name."),
     "duplicate": ("duplicates", "note", "left out as an exact copy", "Nothing to do."),
+    "archive": (
+        "unreadable-files",
+        "note",
+        "passed over, as an archive in a folder",
+        "Pass it as a source to use it.",
+    ),
     "no-face": ("unaligned-faces", "note", "left out, as no face was found", "Nothing to do, unless they show one."),
 }
 
@@ -25,7 +32,8 @@ def too_few(roster: Roster, needed: int, asked: int | None) -> Iterator[Finding]
     if count - variants >= max(needed, asked or 0):
         return
     has = counted(count, "sample") + (f" ({count - variants} real, {variants} augmented)" if variants else "")
-    wanted = f"the compiler wants {needed}" if count - variants < needed else f"{asked} were asked for"
+    who = "the compiler wants" if needed == RECOMMENDED else "the script asked for"
+    wanted = f"{who} {needed}" if count - variants < needed else f"{asked} were asked for"
     fix = "Add more real pictures from where the device will run. Copies do not help."
     severity: Severity = "warning" if count < needed or (asked and count < asked and asked > needed) else "note"
     yield Finding(

@@ -16,7 +16,7 @@ def shape_finding(subject: str, found: Shape, spec: InputSpec, label: str) -> Fi
 
 def layout_finding(subject: str, found: Shape) -> Finding | None:
     """Without a target: pictures laid out in a way that no Hailo model takes."""
-    picture = as_picture_shape(found)
+    picture = as_picture_shape(found[1:] if len(found) == 4 else found)
     if picture is None or picture == found or len(found) < 3 or min(picture[:2]) < 16:
         return None
     return shape_finding(subject, found, InputSpec("", picture), "the compiler")

@@ -13,7 +13,7 @@ from calibkit.spec import Array, InputSpec, Normalization
 SCALED_BELOW = 16  # normalized values stay far below this, and raw pictures reach far above
 _OVERSHOOT = 40  # how far unclipped bicubic resampling can leave 0..255
 _FIRST_LOOK = 8
-_USUAL = (
+USUAL = (
     Normalization((0,), (255,)),
     Normalization((127.5,), (127.5,)),
     Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
@@ -56,6 +56,11 @@ class Span:
         widest = Span(-_OVERSHOOT, 255 + _OVERSHOOT).after(normalization)
         return widest.low <= self.low and self.high <= widest.high
 
+    def fills(self, normalization: Normalization) -> bool:
+        """True if this is nearly all of what pixels, so normalized, can span."""
+        full = RAW.after(normalization)
+        return max(abs(self.low - full.low), abs(self.high - full.high)) < 0.05 * full.width
+
     def __str__(self) -> str:
         return f"{self.low:.4g}..{self.high:.4g}"
 
@@ -89,7 +94,7 @@ def guess_viewer(span: Span, spec: InputSpec) -> Viewer:
         return Viewer(spec, candidates[0])
     if span.is_pixels or not spec.is_image:
         return Viewer(spec)
-    for normalization in (*candidates, *_USUAL):
+    for normalization in (*candidates, *USUAL):
         if span.could_come_from(normalization) and span.width > RAW.after(normalization).width / 2:
             return Viewer(spec, normalization)
     scale = 255 / max(span.width, 1e-12)

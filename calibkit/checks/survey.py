@@ -1,6 +1,7 @@
 """The measurements of one input over a whole set, gathered as it streams past."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,7 @@ from calibkit.spec import Array, InputSpec
 
 Role = Literal["distinct", "twin", "copy", "variant"]
 """A `twin` is a near-duplicate of an earlier sample, a `copy` an exact one, and a `variant` was augmented."""
+Part = Literal["prefix", "rest", "distinct rest"]
 
 _MOST_SAMPLES, _MOST_SOURCES = 1024, 20
 
@@ -57,14 +59,14 @@ class Roster:
 
 
 class Survey:
-    """Sums are kept twice: row 0 for the prefix, row 1 for the whole set."""
+    """Histograms are kept twice: row 0 for the prefix, row 1 for the whole set."""
 
     def __init__(self, spec: InputSpec, dtype: np.dtype[Any], roster: Roster) -> None:
         self.spec, self.dtype, self.roster = spec, dtype, roster
         self.histograms = np.zeros((2, 3, HISTOGRAM_BINS))
         self.thumbnail_sum = np.zeros((SIDE, SIDE))
-        self._direction_sums = np.zeros((2, 64))
-        self._direction_counts = np.zeros((2, 2))  # how many, and the sum of their squared lengths
+        # The sum of the coarse signatures, how many there are, and the sum of their squared lengths.
+        self._directions: dict[Part, Array] = defaultdict(lambda: np.zeros(64 + 2))
         self._ranges, self._traits, self._hues = array("d"), array("f"), array("f")
         self._squeezed = bytearray()
 
@@ -78,10 +80,12 @@ class Survey:
         self._hues.frombytes(look.hues.tobytes())
         self.histograms[0 if in_prefix else 1 :] += look.histogram
         self.thumbnail_sum += look.thumbnail
-        if look.signature is not None and (in_prefix or role == "distinct"):
+        if look.signature is not None:
             coarse = look.signature.coarse
-            self._direction_sums[0 if in_prefix else 1 :] += coarse
-            self._direction_counts[0 if in_prefix else 1 :] += (1, float(np.einsum("i,i", coarse, coarse)))
+            direction = np.append(coarse, (1, np.einsum("i,i", coarse, coarse)))
+            self._directions["prefix" if in_prefix else "rest"] += direction
+            if not in_prefix and role == "distinct":
+                self._directions["distinct rest"] += direction
 
     @property
     def has_pictures(self) -> bool:
@@ -114,11 +118,7 @@ class Survey:
         shares: Array = np.array(self._hues) / SIDE**2
         return shares.reshape(-1, HUE_BINS)
 
-    def sameness(self) -> tuple[float, float]:
-        """The mean correlation between two pictures of the prefix, and between two of those that follow it."""
-
-        def mean_product(total: Array, count: float, squares: float) -> float:
-            return float((total @ total - squares) / ((count - 1) * squares)) if count > 1 and squares > 0 else np.nan
-
-        sums, counts = self._direction_sums, self._direction_counts
-        return mean_product(sums[0], *counts[0]), mean_product(sums[1] - sums[0], *(counts[1] - counts[0]))
+    def sameness(self, part: Part) -> float:
+        """The mean correlation between two pictures of that part of the set."""
+        total, (count, squares) = self._directions[part][:-2], self._directions[part][-2:]
+        return float((total @ total - squares) / ((count - 1) * squares)) if count > 1 and squares > 0 else np.nan

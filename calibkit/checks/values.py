@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibkit.checks.span import RAW, SCALED_BELOW, Span
+from calibkit.checks.span import RAW, SCALED_BELOW, USUAL, Span
 from calibkit.checks.survey import Survey
 from calibkit.findings import Finding, Severity
 from calibkit.spec import InputSpec, Normalization
@@ -14,6 +14,8 @@ from calibkit.wording import counted
 
 _MIXED_SHARE = 0.05
 _RANGE_RATIO = 4
+_NARROWER = 0.6
+_BEYOND_PIXELS = 512
 DOUBLE, MISSING = "double-normalization", "missing-normalization"
 
 
@@ -30,10 +32,15 @@ def non_finite(survey: Survey) -> Iterator[Finding]:
 
 
 def mixed_scales(survey: Survey) -> Iterator[Finding]:
-    """Part of an otherwise raw set is in 0..1."""
-    scaled = (survey.ranges[:, 1] > 0) & (survey.ranges[:, 1] <= 1)
-    if survey.has_pictures and survey.dtype.kind == "f" and span_of(survey).is_pixels and scaled.mean() >= _MIXED_SHARE:
-        message = f"{counted(int(scaled.sum()), 'sample')} are scaled to 0..1, while the others are raw 0..255."
+    """Part of an otherwise raw set is in 0..1: whole samples, or the pictures inside their padding."""
+    if not (survey.has_pictures and survey.dtype.kind == "f" and span_of(survey).is_pixels):
+        return
+    level = survey.traits["brightness"]
+    scaled = ((survey.ranges[:, 1] > 0) & (survey.ranges[:, 1] <= 1)) | (
+        (level > 0) & (level <= 1) & (survey.traits["contrast"] <= 0.5)
+    )
+    if scaled.mean() >= _MIXED_SHARE:
+        message = f"{scaled.sum()} of the pictures are scaled to 0..1, while other samples or the padding are raw."
         fix = "Make every sample the same way: raw, with the normalization in the model script."
         yield survey.roster.finding(DOUBLE, "error", message, fix, scaled, scaled.mean(), _MIXED_SHARE)
 
@@ -46,7 +53,12 @@ def normalization_findings(span: Span, spec: InputSpec, target: Target, *, build
     certain = building or target.script.origin != "preset"
     stated = next((item for item in target.model.inputs if item.name == spec.name), None) if target.model else None
     in_graph = stated is not None and stated.normalized_in_graph
-    if spec.on_chip:
+    expected = spec.on_chip or spec.trained
+    if spec.is_image and expected and max(expected.mean + expected.std) <= 256 and span.high > _BEYOND_PIXELS:
+        message = f"The data spans {span}, but {expected} is for pixels in 0..255."
+        fix = "Feed 0..255: scale 16-bit data down, and do not multiply raw pixels by 255."
+        findings = [Finding(MISSING, "error" if certain else "warning", message, fix, span.high, _BEYOND_PIXELS)]
+    elif spec.on_chip:
         findings = list(_under_script(span, spec, spec.on_chip, target, "error" if certain else "note"))
     else:
         findings = list(_without_script(span, spec, target, "error" if certain and not in_graph else "note"))
@@ -121,9 +133,10 @@ def _without_script(span: Span, spec: InputSpec, target: Target, severity: Sever
                 DOUBLE, severity, message, "Normalize once, starting from pixels in 0..255.", span.high, dark.high
             )
             return
-        if not span.could_come_from(trained):
+        narrower = span.width < expected.width * _NARROWER and any(map(span.fills, USUAL))
+        if narrower or not span.could_come_from(trained):
             message = f"The data spans {span}, but the weights expect about {expected}: it was normalized differently."
-            yield Finding(MISSING, "warning", message, f"Normalize as in training, with {trained}.")
+            yield Finding(MISSING, "warning", message, f"Normalize as in training, with {trained}.", span.high)
             return
     message = f"The data spans {span}: it is normalized on the host, and the chip adds no normalization."
     yield Finding(MISSING, "note", message, "Feed the device the same way, as floats.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from calibkit.checks.colours import channel_order
-from calibkit.checks.framing import geometry
+from calibkit.checks.framing import geometry, scrambled
 from calibkit.checks.pictures import odd_pictures
 from calibkit.checks.prefix import unrepresentative_prefix
 from calibkit.checks.survey import Survey
@@ -23,7 +23,7 @@ def survey_findings(
 ) -> Iterator[Finding]:
     """The findings about each input's data. `framed` says that calibkit applied the recipe, so geometry is known."""
     for survey in surveys:
-        checks = _VALUE_CHECKS + (_PICTURE_CHECKS + [geometry] * (not framed) if survey.has_pictures else [])
+        checks = _VALUE_CHECKS + (_PICTURE_CHECKS + [geometry, scrambled] * (not framed) if survey.has_pictures else [])
         findings = [finding for check in checks for finding in check(survey)]
         if target:
             findings += normalization_findings(span_of(survey), survey.spec, target, building=building)

@@ -156,5 +156,7 @@ def explain(log: str, as_json: bool, quiet: bool, strict: bool, ignore: tuple[st
     """
     from pathlib import Path
 
+    if log == "-" and sys.stdin is None:
+        raise CalibkitError("Standard input is closed. Pipe the log in, or pass its file.")
     result = calibkit.explain(sys.stdin.buffer if log == "-" else Path(log), ignore=ignore)
     finish(result, text.explain_text, as_json=as_json, quiet=quiet, strict=strict)

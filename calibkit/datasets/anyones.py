@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from calibkit.checks.shapes import shape_finding
+from calibkit.checks.shapes import as_picture_shape, shape_finding
 from calibkit.datasets.images import HAILOMZ_SUFFIXES, image_rows
 from calibkit.datasets.stored import StoredSet, find_stored
 from calibkit.errors import CalibkitError, UnreadableError
@@ -64,6 +64,8 @@ class Dataset:
                     sample = read(position)
                 except UnreadableError as error:
                     raise CalibkitError(f"{name} cannot be read: {error}. Remove it.") from None
+                if [array.shape for array in sample] != [rows.shape[1:] for rows in self.rows.values()]:
+                    raise CalibkitError(f"{name} has another shape than the rest. `calibkit check` says why.")
                 if not all(np.isfinite(array).all() for array in sample):
                     raise CalibkitError(f"{name} holds NaN or infinity. `calibkit check` names all such samples.")
                 yield sample
@@ -84,27 +86,42 @@ class Dataset:
 
 def open_dataset(data: Any, options: TargetOptions, like: Target | None = None) -> Dataset:
     """`data` is a path, a `CalibrationSet`, an array or a dict of arrays. `like` is a target already resolved."""
-    if isinstance(data, np.ndarray | dict):
+
+    def aim(arrays: dict[str, Rows]) -> Target | None:
+        return like or _target_of_anyones(options, arrays)
+
+    if isinstance(data, np.ndarray) or (isinstance(data, dict) and data):
         named = data if isinstance(data, dict) else {"": data}
-        arrays = {key: rows_in_memory(np.asarray(value), f"the array {key}".strip()) for key, value in named.items()}
-        return _from_arrays("the array", arrays, like or _target(options, None))
+        arrays = {str(key): rows_in_memory(np.asarray(item), f"the array {key}".strip()) for key, item in named.items()}
+        return _from_arrays("the array", arrays, aim(arrays))
     if not isinstance(data, str | Path | CalibrationSet):
         raise CalibkitError(f"The data is a {type(data).__name__}, but must be a path, a set or an array (np.stack).")
     path = Path(data.path if isinstance(data, CalibrationSet) else data).expanduser()
-    stored = find_stored(path)
-    target = like or _target(options, stored)
-    if stored:
-        return _from_stored(str(path), stored, target)
+    if stored := find_stored(path):
+        return _from_stored(str(path), stored, like or _target_of_ours(options, stored))
     if not path.exists():
         raise CalibkitError(f"{path} does not exist. Pass an .npy, .npz or .h5, or a folder of .npy files or images.")
-    return _from_folder(path, target) if path.is_dir() else _from_arrays(str(path), open_arrays(path), target)
+    if path.is_dir():
+        return _from_folder(path, aim)
+    arrays = open_arrays(path)
+    return _from_arrays(str(path), arrays, aim(arrays))
 
 
-def _target(options: TargetOptions, stored: StoredSet | None) -> Target | None:
-    """The flags, completed by what a calibkit set was built for; None if neither says anything."""
+def _target_of_anyones(options: TargetOptions, arrays: dict[str, Rows]) -> Target | None:
+    """None without flags. Where they give no size, as with a script alone, the pictures' own is taken."""
+    given = {key for key, value in options.items() if value is not None}
+    shape = as_picture_shape(next(iter(arrays.values())).shape[1:]) if len(arrays) == 1 else None
+    if shape and given and given.isdisjoint(("preset", "model", "size")):
+        channels = options.get("channels") or ("gray" if shape[2] == 1 else None)
+        target = resolve({**options, "size": shape[:2], "channels": channels})
+        if target.inputs[0].encoding in ("plain", "yuv"):
+            return replace(target, nms=None)  # its config is for the network's size, which is not known
+    return resolve(options) if given else None
+
+
+def _target_of_ours(options: TargetOptions, stored: StoredSet) -> Target | None:
+    """The flags, completed by what the set was built for."""
     given = any(value is not None for value in options.values())
-    if stored is None:
-        return resolve(options) if given else None
     inputs = stored.manifest.inputs
     if not given and (len(inputs) > 1 or not inputs[0].is_image):
         return None  # only the model could describe these inputs again
@@ -138,7 +155,7 @@ def _from_arrays(name: str, arrays: dict[str, Rows], target: Target | None) -> D
             findings.append(Finding("shape-mismatch", "error", message, "Save an .npz keyed by the full input names."))
         if len(rows) < len(specs):
             rows, specs = arrays, ()
-    elif specs or not all("input_layer" in key or "/" in key for key in arrays):
+    elif specs or not all("input_layer" in key for key in arrays):
         rows = {"": main_array(arrays, specs[0].names if specs else ())}
     else:
         rows = arrays
@@ -159,20 +176,24 @@ def _from_arrays(name: str, arrays: dict[str, Rows], target: Target | None) -> D
     return Dataset(name, rows, target, specs, findings=findings)
 
 
-def _from_folder(folder: Path, target: Target | None) -> Dataset:
+def _from_folder(folder: Path, aim: Callable[[dict[str, Rows]], Target | None]) -> Dataset:
     disk = Disk()
     files = disk.walk(str(folder), [])
     images = [path for path in files if suffix_of(path) in HAILOMZ_SUFFIXES]
     singles = [path for path in files if suffix_of(path) == ".npy"]
     if len(singles) > len(images):
         arrays = {"": npy_folder([Path(path) for path in singles], str(folder))}
-        return replace(_from_arrays(str(folder), arrays, target), sources=singles)
+        count, *shape = arrays[""].shape
+        if count == 1 and len(shape) == 4 and shape[0] > 1:
+            raise CalibkitError(f"{folder} holds a whole set in one file, not a sample a file. Pass {singles[0]}")
+        return replace(_from_arrays(str(folder), arrays, aim(arrays)), sources=singles)
     if not images:
         inside = [path for path in files if suffix_of(path) in ARRAY_SUFFIXES]
         advice = f"Pass {inside[0]} itself." if inside else "`calibkit build` reads more formats."
         raise CalibkitError(
             f"{folder} holds no .npy, and no .jpg, .jpeg or .png, which is all that hailomz reads. {advice}"
         )
+    target = aim({})
     spec = target.inputs[0] if target else _ANY_IMAGE
     if target and (len(target.inputs) > 1 or not spec.is_image):
         raise CalibkitError(

@@ -126,7 +126,7 @@ class Scan:
                 return arrays
             for array, lens in zip(arrays, self.lenses, strict=True):
                 if array.shape != lens.found:
-                    return shape_finding(self._source(index), array.shape, InputSpec("", lens.found), "the first file")
+                    return shape_finding(self._source(index), array.shape, InputSpec("", lens.found), "the rest")
             return sample_hash(arrays), [lens.measure(array) for array, lens in zip(arrays, self.lenses, strict=True)]
 
         with dataset.reader() as read:

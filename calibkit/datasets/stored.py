@@ -1,8 +1,9 @@
 """Opens a set that calibkit stored: its folder, or its `.h5` alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from calibkit import limits
 from calibkit.datasets.images import image_rows
 from calibkit.errors import CalibkitError, file_errors
 from calibkit.rows import Rows, open_arrays
@@ -14,13 +15,14 @@ from calibkit.store.manifest import ARRAY_FILES, MANIFEST, SCRIPT, Manifest, par
 from calibkit.target.nms import CONFIG_FILE
 from calibkit.target.options import PathLike
 from calibkit.target.rewrite import with_nms_config
+from calibkit.textfiles import decode, read_bytes
 
 _ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
 class StoredSet:
-    """`keep` holds the script of an `.h5` that came without its folder."""
+    """`keep` holds the script of an `.h5` that came without its folder, or of a folder that was moved."""
 
     manifest: Manifest
     path: Path
@@ -50,7 +52,22 @@ def load_kept(path: Path, keep: TemporaryFolder | None) -> CalibrationSet:
                 f"{rows.name} holds {rows.shape} {rows.dtype}, but its manifest says {expected} {manifest.dtype}. "
                 "It was changed after the build; build the set again, with --force."
             )
+    if keep is None and stored.keep is None:
+        stored = _with_valid_script(stored)
     return CalibrationSet(stored.rows, stored.path, stored.script, manifest.report, keep or stored.keep)
+
+
+def _with_valid_script(stored: StoredSet) -> StoredSet:
+    """The script names the set's NMS config by its absolute path. If the folder has moved, a mended copy is used."""
+    config = stored.script.with_name(CONFIG_FILE)
+    if CONFIG_FILE not in stored.manifest.files or not (config.is_file() and stored.script.is_file()):
+        return stored
+    text = decode(read_bytes(stored.script, limits.SCRIPT_BYTES))
+    if str(config) in text or f"/{CONFIG_FILE}" not in text:
+        return stored
+    keep = TemporaryFolder()
+    (keep.path / SCRIPT).write_text(with_nms_config(text, config), "utf-8")
+    return replace(stored, script=keep.path / SCRIPT, keep=keep)
 
 
 def find_stored(path: Path) -> StoredSet | None:

@@ -12,7 +12,7 @@ from calibkit.loaders.pool import Pool, Request
 from calibkit.loaders.trees import Tree
 from calibkit.textfiles import parse_yaml
 
-_VALIDATION = ("val", "valid", "validation")
+VALIDATION = ("val", "valid", "validation")
 _MOST_CLASSES = 100_000
 
 
@@ -22,9 +22,9 @@ def add_data_yaml(pool: Pool, tree: Tree, path: str, request: Request) -> None:
     document = parse_yaml(tree.read_index(path, limits.YAML_BYTES), name)
     keys = {str(key).strip().lower(): value for key, value in document.items()}
     split = (request.split or "train").lower()
-    value = next((keys[key] for key in (_VALIDATION if split in _VALIDATION else [split]) if keys.get(key)), None)
+    value = next((keys[key] for key in (VALIDATION if split in VALIDATION else [split]) if keys.get(key)), None)
     if value is None:
-        others = [key for key in ("train", *_VALIDATION, "test") if keys.get(key)]
+        others = [key for key in ("train", *VALIDATION, "test") if keys.get(key)]
         advice = f"Pass --split {' or '.join(others)}." if others else "A dataset file has a line like 'train: images'."
         raise CalibkitError(f"{name} has no split {split!r}. {advice}")
     entries = value if isinstance(value, list) else [value]

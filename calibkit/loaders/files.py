@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".dib", ".tif", ".tiff", ".gif"}
     | {".pbm", ".pgm", ".ppm", ".pnm", ".avif", ".heic", ".heif"}
 )
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 # Files that lie beside images in their thousands, and are not worth opening to see whether they are one.
 _COMPANIONS = frozenset({".txt", ".xml", ".json", ".yaml", ".yml", ".csv", ".npy"})
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
@@ -68,7 +69,10 @@ def add_files(
     paths = _without_own_output(tree, paths)
     images = [path for path in paths if is_image(tree, path)]
     add_images(pool, tree, images, class_names)
-    videos = [path for path in paths if suffix_of(path) in VIDEO_SUFFIXES] if len(images) < len(paths) else []
+    others = paths if len(images) < len(paths) else []
+    archives = (tree.describe(path) for path in others if suffix_of(path) in ARCHIVE_SUFFIXES)
+    pool.skipped += [Skipped(path, "an archive is only read as a source of its own", "archive") for path in archives]
+    videos = [path for path in others if suffix_of(path) in VIDEO_SUFFIXES]
     stills = {path.rpartition(".")[0] for path in images} if videos else set()
     for path in videos:
         if path.rpartition(".")[0] in stills:

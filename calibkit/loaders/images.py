@@ -14,7 +14,7 @@ from calibkit.spec import Array, Size
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
 _RARER_FORMATS = ("WEBP", "TIFF", "AVIF", "HEIF")
-_ORIENTATION = 0x0112
+_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_PLANAR = 274, 258, 262, 284
 _AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", 0)  # from OpenCV 4.11
 # By reduction; a colour flag is added to these.
 _JPEG_FLAGS = {
@@ -103,6 +103,8 @@ def _open(data: bytes) -> Image.Image:
         raise UnreadableError("AVIF needs Pillow 11.3 or later, or the package pillow-avif-plugin")
     if (b"hei" in brands or b"mif1" in brands) and b"avif" not in brands and "HEIF" not in _rarer_formats():
         raise UnreadableError("HEIC needs the package pillow-heif")
+    if data[:4] in (b"II*\0", b"MM\0*"):
+        raise UnreadableError("the TIFF is damaged, or of a kind that Pillow does not read, such as float RGB")
     raise UnreadableError("it is not an image in a known format, or its header is damaged")
 
 
@@ -129,14 +131,20 @@ def _is_cut_off(jpeg: bytes) -> bool:
 
 
 def _to_rgb(image: Image.Image) -> Array:
+    tags = getattr(image, "tag_v2", {})
+    bits = max(tags.get(_TIFF_BITS, (8,)))
+    if bits > 8 and tags.get(_TIFF_PLANAR) == 2 and len(image.getbands()) > 1:
+        raise UnreadableError("Pillow misreads a 16-bit TIFF with separate colour planes; convert it to PNG")
     image.load()  # Pillow 9 knows a turned TIFF's size only afterwards
     if image.mode != "F" and not image.mode.startswith("I"):
         image.info.pop("transparency", None)
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     values = np.asarray(image).astype(np.float32)
-    white = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
+    scales = (1, 255) if image.mode == "F" else (255, 65535) if bits > 16 else (65535,)
+    white = scales[0] if values.max() <= scales[0] else scales[-1]
     if not (values.min() >= 0 and values.max() <= white):
         raise UnreadableError(f"its values, {values.min():g} to {values.max():g}, are not on a known scale")
+    values = white - values if tags.get(_TIFF_PHOTOMETRIC) == 0 else values  # 0 stands for white
     return cv2.cvtColor(cv2.convertScaleAbs(values, alpha=255 / white), cv2.COLOR_GRAY2RGB)
 
 

@@ -59,7 +59,7 @@ class Candidate:
 
 
 class Skipped(NamedTuple):
-    """Something left out. `kind` is `unreadable`, `duplicate`, `no-face` or `unpaired`."""
+    """Something left out. `kind` is `unreadable`, `duplicate`, `archive`, `no-face` or `unpaired`."""
 
     source: str
     reason: str

@@ -12,8 +12,8 @@ from calibkit import limits
 from calibkit.errors import CalibkitError, UnreadableError
 from calibkit.loaders.arrays import add_array_file, add_arrays, add_npy_files
 from calibkit.loaders.coco import add_coco
-from calibkit.loaders.data_yaml import add_data_yaml
-from calibkit.loaders.files import add_files, add_images, suffix_of
+from calibkit.loaders.data_yaml import VALIDATION, add_data_yaml
+from calibkit.loaders.files import ARCHIVE_SUFFIXES, add_files, add_images, suffix_of
 from calibkit.loaders.lists import add_list
 from calibkit.loaders.locate import tidy
 from calibkit.loaders.pool import Pool, Request
@@ -122,9 +122,23 @@ def _add_folder(pool: Pool, tree: Tree, folder: str, request: Request) -> None:
         pool.origins.append(tree.describe(path))
         return add_coco(pool, tree, path, request)
     if request.split:
-        folder = next(filter(tree.is_dir, (inside(split), inside(f"images/{split}"))), folder)
+        folder = _split_folder(tree, folder, split.lower())
         pool.origins.append(tree.describe(folder))
     return add_files(pool, tree, tree.walk(folder, pool.skipped), request)
+
+
+def _split_folder(tree: Tree, folder: str, split: str) -> str:
+    """The folder itself if it has no splits: `--split` may be meant for another source."""
+
+    def find(*names: str) -> str | None:
+        paths = (posixpath.normpath(f"{folder}/{above}/{name}") for name in names for above in (".", "images"))
+        return next((found for path in paths if (found := tree.find(path)) and tree.is_dir(found)), None)
+
+    if found := find(split, *(VALIDATION if split in VALIDATION else ())):
+        return found
+    if others := [name for name in ("train", *VALIDATION, "test") if find(name)]:
+        raise CalibkitError(f"{tree.describe(folder)} has no split {split!r}. Pass --split {' or '.join(others)}.")
+    return folder
 
 
 def _add_archive(pool: Pool, _: Tree, path: str, request: Request) -> None:
@@ -150,7 +164,7 @@ _LOADERS: dict[str, Callable[[Pool, Tree, str, Request], None]] = {
     **dict.fromkeys((".yaml", ".yml"), add_data_yaml),
     **dict.fromkeys((".txt", ".lst", ".list"), add_list),
     ".json": add_coco,
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"), _add_archive),
+    **dict.fromkeys(ARCHIVE_SUFFIXES, _add_archive),
     **dict.fromkeys((".npz", ".h5", ".hdf5"), lambda pool, _, path, request: add_array_file(pool, path, request)),
     **dict.fromkeys(VIDEO_SUFFIXES, _add_video),
 }

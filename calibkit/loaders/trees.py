@@ -218,6 +218,8 @@ class Archive(Tree):
         member = self._members[path]
         size: int = member.file_size if isinstance(member, zipfile.ZipInfo) else member.size
         _check_size(size * whole, limit)
+        if isinstance(member, zipfile.ZipInfo) and member.flag_bits & 1:
+            raise UnreadableError("it is encrypted; unpack the archive with its password")
         wanted = min(size, limit)
         if len(head := self._heads.get(path, b"")) >= wanted:
             return head[:wanted]

@@ -12,6 +12,8 @@ VIDEO_SUFFIXES = frozenset(
     | {".h264", ".h265", ".hevc", ".mjpeg"}
 )
 _FRAMES_OFFERED = 2048  # of one clip, or twice the count if that is more
+# The share of the claimed frames that a whole clip has. Matroska only estimates the count, and streams state none.
+_WHOLE_ABOVE = dict.fromkeys((".mp4", ".m4v", ".mov", ".avi"), 0.9) | {".mkv": 0.5}
 _SEEK_BEYOND = 48  # a seek decodes from the last key frame, so near frames are reached by reading on
 
 
@@ -37,7 +39,10 @@ class Video(Holder):
         path = os.path.abspath(self.path)  # never to be taken for a URL
         if not path.isprintable():
             raise UnreadableError("OpenCV cannot open a name that is not valid text; rename the video")
+        log = getattr(cv2.utils, "logging", cv2)
+        level = log.setLogLevel(0)
         self._capture, self._next = cv2.VideoCapture(path, cv2.CAP_FFMPEG), 0
+        log.setLogLevel(level)
         if not self._capture.isOpened():
             raise UnreadableError("the video is cut short, or its format is not one that OpenCV decodes")
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
@@ -85,7 +90,7 @@ def add_video(pool: Pool, path: str, request: Request) -> None:
         video.close()
     if not frames:
         raise UnreadableError("the video has no frame that can be decoded")
-    if frames < 0.9 * claimed and os.path.splitext(path)[1].lower() in (".mp4", ".m4v", ".mov", ".avi"):
+    if frames < _WHOLE_ABOVE.get(os.path.splitext(path)[1].lower(), 0) * claimed:
         pool.skipped.append(Skipped(path, f"the video is cut short: only {frames} of {claimed} frames can be read"))
     offered = frames if request.count is None else min(frames, max(_FRAMES_OFFERED, 2 * request.count))
     group = Group(is_clip=True)

@@ -1,6 +1,7 @@
 """Aligns faces to the ArcFace template: a detection on a reduced copy, a second look at each face, and one warp."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _MARGIN = 40  # around the template for the second look, because the detector ne
 # Long side and rotation of each reduced copy, until a face is found: usual, small, tiny, very large and tilted faces.
 _SEARCHES = ((512, 0), (1024, 0), (2048, 0), (160, 0), (480, 45), (480, -45))
 _SURE, _SURE_ALONE = 0.85, 0.8
+_UPRIGHT = 0.9  # a face that is taken for upright while it lies on its side or its head seldom scores this
 _SMALLEST_FACE = 32  # pixels wide, for the further faces of a photo
 _BARELY_FOUND = 20  # pixels wide in a reduced copy: smaller faces may have been missed
 
@@ -63,8 +65,14 @@ class FaceAligner:
         )
 
     def _find(self, photo: Array, *, every_face: bool) -> list[Detection]:
+        """A photo that has lost its EXIF orientation is tried in each quarter turn."""
+        found = self._search(photo, _SEARCHES, every_face=every_face)
+        turned = (self._search(photo, [(_SEARCHES[0][0], turn)], every_face=every_face) for turn in (90, 270, 180))
+        return next((faces for faces in chain([found], turned) if any(f.score >= _UPRIGHT for f in faces)), found)
+
+    def _search(self, photo: Array, searches: Iterable[tuple[int, int]], *, every_face: bool) -> list[Detection]:
         found: list[Detection] = []
-        for reduced, to_reduced in _reduced_copies(photo):
+        for reduced, to_reduced in _reduced_copies(photo, searches):
             back = cv2.invertAffineTransform(to_reduced)
             first = sorted(self._detect(reduced), key=lambda face: -_prominence(face, reduced))
             faces: list[Detection] = []
@@ -85,14 +93,17 @@ class FaceAligner:
                 break
         return found
 
-    def _look_again(self, image: Array, to_template: Array) -> Detection | None:
-        """Landmarks are more exact on a face that is upright and of the usual size."""
+    def _look_again(self, image: Array, to_template: Array, *, last: bool = False) -> Detection | None:
+        """Landmarks are more exact on a face that is upright and of the usual size. Far off, it is looked at twice."""
         to_view = to_template + np.array([[0, 0, _MARGIN], [0, 0, _MARGIN]])
         faces = self._detect(_warp(image, to_view, (SIDE + 2 * _MARGIN,) * 2))
         distances = [np.linalg.norm(face.landmarks - _MARGIN - TEMPLATE, axis=1).mean() for face in faces]
         if not faces or min(distances) > SIDE / 4:
             return None
-        return faces[int(np.argmin(distances))].moved(cv2.invertAffineTransform(to_view))
+        face = faces[int(np.argmin(distances))].moved(cv2.invertAffineTransform(to_view))
+        if last or min(distances) < ALIGNED_WITHIN:
+            return face
+        return self._look_again(image, similarity(face.landmarks, TEMPLATE), last=True) or face
 
 
 def similarity(points: Array, template: Array) -> Array:
@@ -111,23 +122,24 @@ def _prominence(face: Detection, image: Array) -> float:
     return float(abs(face.box[2] * face.box[3]) * face.score**8 * (1 - off_centre))
 
 
-def _reduced_copies(photo: Array) -> Iterator[tuple[Array, Array]]:
+def _reduced_copies(photo: Array, searches: Iterable[tuple[int, int]]) -> Iterator[tuple[Array, Array]]:
     """Each with the matrix that leads to it."""
     height, width = photo.shape[:2]
     tried = set()
-    for side, degrees in _SEARCHES:
+    for side, degrees in searches:
         scale = min(1, side / max(height, width))
         if (scale, degrees) in tried:
             continue
         tried.add((scale, degrees))
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
-        doubled = (
-            cv2.resize(photo, (2 * size[0], 2 * size[1])) if scale < 0.5 else photo
-        )  # far quicker than one area resize
+        # Two steps are far quicker than one area resize.
+        doubled = cv2.resize(photo, (2 * size[0], 2 * size[1])) if scale < 0.5 else photo
         reduced = cv2.resize(doubled, size, interpolation=cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR)
         turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), degrees, 1)
+        canvas = size[::-1] if degrees % 180 == 90 else size
+        turn[:, 2] = turn[:, 2] + np.subtract(canvas, size) / 2
         shrink = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
-        yield (cv2.warpAffine(reduced, turn, size) if degrees else reduced), turn @ shrink
+        yield (cv2.warpAffine(reduced, turn, canvas) if degrees else reduced), turn @ shrink
 
 
 def _warp(image: Array, matrix: Array, size_hw: Size) -> Array:

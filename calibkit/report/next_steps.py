@@ -59,8 +59,12 @@ def _hailomz(target: Target, folder: Path, dataset_classes: int, hw_arch: str | 
     if arch is None:
         comments.append("# Set --hw-arch to your device: hailo8l, hailo8, hailo10h...")
     words += ["--hw-arch", arch or "hailo8l"]
-    if target.script_is_complete:
+    if any(spec.on_host for spec in target.inputs):
+        comments.append("# The images are raw pixels: the Model Zoo's own settings decide where they are normalized.")
+    elif target.script_is_complete:
         words += ["--model-script", _path(folder / SCRIPT)]
+        if detects and target.nms is None:
+            comments.append("# --model-script replaces the Model Zoo's script, and yours has no nms_postprocess.")
     elif preset.zoo_samples:
         comments.append(f"# The Model Zoo's own script, which this uses, asks for {preset.zoo_samples} samples.")
     return [*comments, shlex.join(words)]

@@ -23,10 +23,8 @@ _STATES = {
 def verdict(document: Document) -> str:
     """`1 error, 2 warnings`, or that nothing is wrong."""
     counts = Counter(finding["severity"] for finding in document["findings"])
-    return (
-        ", ".join(counted(counts[severity], severity) for severity in SEVERITIES[:2] if counts[severity])
-        or "no problems found"
-    )
+    problems = ", ".join(counted(counts[severity], severity) for severity in SEVERITIES[:2] if counts[severity])
+    return problems or (f"no errors or warnings, {counted(counts['note'], 'note')}" if counts else "no problems found")
 
 
 def describe_samples(document: Document) -> str:

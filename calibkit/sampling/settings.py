@@ -1,6 +1,7 @@
 """A build's options, validated before any work is done."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -60,11 +61,19 @@ def read_settings(
         finetune=choice("finetune", finetune, FINETUNE_MODES),
         split=split,
         augment=None if augment is None else os.fspath(augment),
-        align_faces=align_faces,
+        align_faces=bool(align_faces),
         select=select,
         onnx=None if onnx is None else os.fspath(onnx),
-        exact_decode=exact_decode,
+        exact_decode=bool(exact_decode),
     )
+
+
+def read_hw_arch(hw_arch: str | None) -> str | None:
+    """`Hailo-8L` as `hailo8l`. New devices keep coming, so only the form is checked."""
+    name = hw_arch and re.sub(r"[-_\s]", "", hw_arch.lower())
+    if name and not re.fullmatch(r"hailo\d+\w*", name):
+        raise CalibkitError(f"--hw-arch is {hw_arch!r}, but must be a device such as hailo8, hailo8l or hailo10h.")
+    return name
 
 
 def _count(count: int | str | None) -> int | Literal["all"] | None:

@@ -87,6 +87,8 @@ def open_output(folder: Path) -> Iterator[Output]:
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     advice = "Free some space, or choose another folder with -o."
     with file_errors(f"write to {folder}", advice):
+        if folder.is_file():
+            raise CalibkitError(f"{folder} is a file, but the output is a folder. Choose another name with -o.")
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder) as ours:
             if not ours:

@@ -1,6 +1,8 @@
 """Reads a stored set's files, and tells whether they are still what its manifest says."""
 
 import hashlib
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,19 @@ def describe_file(path: Path) -> dict[str, Any]:
     return {"bytes": _size(path)} | ({} if path.name in ARRAY_FILES else {"sha256": _hash(path)})
 
 
+def seal(folder: Path) -> None:
+    """Date the arrays just before the manifest. An edit or a copy breaks that; until then they need not be hashed."""
+    time = _sealed_time(folder)
+    with suppress(PermissionError):  # as on some mounts of WSL
+        for name in ARRAY_FILES:
+            for file in _files_of(folder / name) if (folder / name).exists() else ():
+                os.utime(file, ns=(time, time))
+
+
+def _sealed_time(folder: Path) -> int:
+    return (folder / MANIFEST).stat().st_mtime_ns - 2 * 10**9
+
+
 def is_unchanged(path: Path, manifest: Manifest) -> bool:
     """True if the file or folder is as the build left it."""
     recorded = manifest.files.get(path.name)
@@ -56,10 +71,7 @@ def is_unchanged(path: Path, manifest: Manifest) -> bool:
             return False
         if path.name not in ARRAY_FILES:
             return _hash(path) == recorded.get("sha256")
-        # The manifest is written and renamed last, so what is older than it need not be read.
-        sealed = (path.parent / MANIFEST).stat()
-        stats = [file.lstat() for file in _files_of(path)]
-        if all(stat.st_mtime_ns < sealed.st_mtime_ns and stat.st_ctime_ns <= sealed.st_ctime_ns for stat in stats):
+        if {file.lstat().st_mtime_ns for file in _files_of(path)} == {_sealed_time(path.parent)}:
             return True
         hashes = map(sample_hash, zip(*open_stored(path, manifest).values(), strict=False))
         return list(hashes) == [sample["sha256"] for sample in manifest.samples]

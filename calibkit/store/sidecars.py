@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from calibkit.results import Report
-from calibkit.store.contents import describe_file
+from calibkit.store.contents import describe_file, seal
 from calibkit.store.formats import H5, H5_MANIFEST, H5_NMS, H5_SCRIPT, embed_in_h5
 from calibkit.store.manifest import MANIFEST, OWN_NAMES, REPORT, SCRIPT, manifest_lines
 from calibkit.target.nms import CONFIG_FILE
@@ -36,3 +36,4 @@ def write_sidecars(
     files = {name: describe_file(folder / name) for name in OWN_NAMES if (folder / name).exists()}
     with (folder / MANIFEST).open("w", encoding="utf-8") as file:
         file.writelines(manifest_lines(report, samples(), files=files))
+    seal(folder)

@@ -36,7 +36,8 @@ def check_keywords(options: Collection[str], others: Collection[str] = ()) -> No
     known = list(TargetOptions.__annotations__)
     for key in options:
         if key not in known:
-            raise CalibkitError(f"There is no keyword {key!r}.{did_you_mean(key, [*known, *others])}")
+            meant = {"har": "model", "alls": "script"}.get(key, key)
+            raise CalibkitError(f"There is no keyword {key!r}.{did_you_mean(meant, [*known, *others])}")
 
 
 def choice(flag: str, value: object, choices: Collection[str]) -> str:

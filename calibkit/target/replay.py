@@ -52,9 +52,9 @@ def replay(script: Script, model_input: ModelInput, shape: tuple[int, ...]) -> O
 
 
 def named_input_layers(script: Script) -> list[tuple[Command, str]]:
-    """The input layers that the input commands name, such as `input_layer2`."""
+    """The input layers that the input commands name, such as `input_layer2`, or seem meant to."""
     named = [(c, layer) for c in script.commands if c.name in _STEPS for layer in _STEPS[c.name](c)[0]]
-    return [(command, layer) for command, layer in named if re.fullmatch(r"input_layer\d+", unscoped(layer))]
+    return [(command, layer) for command, layer in named if re.fullmatch(r"(?i)input_?layer_?\d*", unscoped(layer))]
 
 
 def _names(layer: str, model_input: ModelInput, *, by_scope: bool) -> bool:
@@ -81,9 +81,8 @@ def _layers(values: "list[Value | None]") -> list[str]:
 
 def _normalization(command: Command) -> _Step:
     given = command.positional
-    lists = [
-        _numbers(command, given[i] if i < len(given) else command.get(key)) for i, key in enumerate(("mean", "std"))
-    ]
+    named = [command.get(key) or command.get(f"{key}_values") for key in ("mean", "std")]
+    lists = [_numbers(command, value) for value in [*given, *named[len(given) :]][:2]]
     if 0 in lists[1]:
         raise command.error("a std is 0, and data cannot be divided by it")
 

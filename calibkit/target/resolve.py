@@ -66,7 +66,7 @@ def resolve(options: TargetOptions, normalize: str | None = None, stored: Stored
         inputs.append(spec)
         findings += found
     classes = options.get("classes")
-    if classes is not None and (not isinstance(classes, int) or classes < 1):
+    if classes is not None and (not str(classes).isdecimal() or (classes := int(classes)) < 1):
         raise CalibkitError(f"--classes is {classes!r}, but must be a whole number, 1 or more.")
     nms = read_nms(script, model, generated)
     return Target(tuple(inputs), preset, model, script, read_schedule(script), nms, heads, classes, tuple(findings))

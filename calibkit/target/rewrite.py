@@ -58,7 +58,10 @@ def rewrite_script(target: Target, count: int, finetune: str, folder: Path) -> R
     if not target.script_is_complete:
         remarks.insert(0, "It has the input commands only: no NMS and no output activations. Give yours with --script.")
     text = edits.result()
-    diff = list(unified_diff(target.script.text.splitlines(), text.splitlines(), n=0, lineterm=""))[2:]
+    before = target.script.text.splitlines()
+    if target.script.origin == "preset":  # the user has no script, so every command is news
+        before = [line for line in before if line.startswith("#")]
+    diff = list(unified_diff(before, text.splitlines(), n=0, lineterm=""))[2:]
     return Rewrite(text, nms_config, [f"{line[0]} {line[1:]}" for line in diff if line[0] in "+-"], remarks)
 
 

@@ -15,7 +15,8 @@ Origin = Literal["file", "model", "set", "preset"]
 
 _TOKEN = re.compile(
     r"""(?P<skip>[^\S\n]+|\#[^\n]*|\\\n) | (?P<end>[\n;]) | (?P<text>"[^"\n]*"|'[^'\n]*')
-      | (?P<mark>[()\[\]{},=]) | (?P<word>[^\s()\[\]{},=\#"';]+) | (?P<quote>["'])""",
+      | (?P<mark>[()\[\]{},=]) | (?P<word>[^\s()\[\]{},=\#"';\u2018-\u201d]+)
+      | (?P<quote>["']) | (?P<curly>[\u2018-\u201d])""",
     re.VERBOSE,
 )
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -113,6 +114,8 @@ def _statements(text: str, name: str) -> Iterator[list[_Node]]:
         token = _Node(match.lastgroup or "", match.group(), match.start(), match.end())
         if token.kind == "quote":
             raise error(token.start, f"the quote {token.text} is never closed")
+        if token.kind == "curly":
+            raise error(token.start, f'{token.text} is a typographic quote, but must be a plain "')
         if token.kind == "end" and nodes and not outer:
             yield nodes
             nodes = []

@@ -54,7 +54,7 @@ class Target:
             "model": {key: getattr(model, key) for key in facts} if model else None,
             "script": {"name": self.script.name, "origin": self.script.origin},
             "inputs": [self._describe_input(index) for index in range(len(self.inputs))],
-            "classes": self.heads.classes if self.heads else self.classes,
+            "classes": self.heads.classes if self.heads else None,
             "samples_needed": self.schedule.needed,
             "calibset_size": self.schedule.calibset_size,
         }
