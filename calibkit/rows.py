@@ -36,6 +36,10 @@ RowReader = Callable[[int], Array]
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
+class _NotNumbersError(CalibkitError):
+    """Names or notes beside the samples may be of any type, so this one is not always fatal."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """An array whose first axis counts samples. It holds no file open until `open()` is entered."""
@@ -142,7 +146,7 @@ def _reading(name: object) -> Iterator[None]:
 def _check_numeric(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind not in "buif":
         kind = "pickled Python objects, which calibkit never loads" if dtype.hasobject else f"values of type {dtype}"
-        raise CalibkitError(f"{name} holds {kind}. Save samples of one shape as a plain array: np.stack(samples).")
+        raise _NotNumbersError(f"{name} holds {kind}. Save samples of one shape as a plain array: np.stack(samples).")
 
 
 def _header(head: bytes, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
@@ -236,8 +240,8 @@ def _npz(path: Path) -> dict[str, Rows]:
     for info in members:
         try:
             arrays[info.filename[:-4]] = rows_of(info)
-        except CalibkitError:
-            if info.file_size == largest:  # names or notes beside the samples may be of any type
+        except _NotNumbersError:
+            if info.file_size == largest:
                 raise
     return arrays
 
