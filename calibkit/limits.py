@@ -20,4 +20,4 @@ NESTING = 32  # of scripts and YAML
 
 DECODING_BYTES = 192 * MIB  # of photos being decoded at one time
 WAITING_BYTES = 64 * MIB  # of results waiting their turn
-THREADS = 32
+THREADS = 16

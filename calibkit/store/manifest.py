@@ -96,7 +96,7 @@ def _validated(document: dict[str, Any]) -> Manifest:
     shapes = {spec.name: spec.sample_shape for spec in inputs}
     findings = [_finding(item) for item in document["findings"]]
     expectations = {
-        "inputs": shapes,
+        "inputs": inputs and all(map(_is_sound, inputs)),
         "dtype": document["dtype"] in ("uint8", "float32"),
         "count": isinstance(samples, list) and len(samples) == document["count"],
         "samples": all(
@@ -120,6 +120,22 @@ def _validated(document: dict[str, Any]) -> Manifest:
     )
     preset, needed = dict(target["preset"]), int(target["samples_needed"])
     return Manifest(np.dtype(document["dtype"]), samples, files, preset, inputs, needed, report)
+
+
+def _is_sound(spec: InputSpec) -> bool:
+    """Could a build have written this? Pictures are decoded and viewed by it."""
+    if min((*spec.native_shape, *spec.sample_shape), default=0) < 1:
+        return False
+    recipes = [recipe for recipe in (spec.recipe, spec.hailomz_recipe) if recipe]
+    scalings = [scaling for scaling in (spec.trained, spec.on_chip, spec.on_host) if scaling]
+    channels = spec.native_shape[-1]
+    return (
+        (spec.is_image or not recipes)
+        and (not spec.is_image or (spec.weights_order == "gray") == (channels == 1))
+        and all(type(recipe.pad) is int and 0 <= recipe.pad <= 255 for recipe in recipes)
+        and all(type(recipe.short_side) is int and recipe.short_side >= max(spec.size_hw) for recipe in recipes)
+        and all(len(scaling.mean) == len(scaling.std) == channels and all(scaling.std) for scaling in scalings)
+    )
 
 
 def _finding(item: dict[str, Any]) -> Finding:
