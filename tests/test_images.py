@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import PIL
 import pytest
 from making import SAMPLES, picture, write
 from PIL import Image, ImageFile, features
@@ -111,10 +112,15 @@ def test_a_pixel_bomb_is_refused_from_its_header():
         decoded(write("a.png", bytes(data)), 32)
 
 
-def test_deep_gray_tiffs_keep_their_levels():
+def test_a_32_bit_tiff_of_8_bit_values_keeps_its_levels():
     ramp = np.arange(64).reshape(8, 8) * 4
     Image.fromarray(ramp.astype(np.int32)).save("wide.tif")
     np.testing.assert_array_equal(decoded("wide.tif", 8)[..., 0], ramp)
+
+
+@pytest.mark.skipif(PIL.__version__.startswith("9."), reason="Pillow 9 refuses this kind of TIFF")
+def test_a_16_bit_tiff_in_which_0_is_white_is_no_negative():
+    ramp = np.arange(64).reshape(8, 8) * 4
     Image.fromarray((ramp * 257).astype(np.uint16)).save("deep.tif")
     black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
     write("deep.tif", Path("deep.tif").read_bytes().replace(black_is_zero, white_is_zero))
